@@ -1,0 +1,1 @@
+"""Editing a model's activations, to see whether it uses its counters."""

@@ -1,0 +1,1 @@
+"""Whole jobs: run, reproduce and sweep."""

@@ -1,0 +1,1 @@
+"""Counter machines, the built-in languages, samplers and corpus files."""

@@ -1,0 +1,1 @@
+"""Making models: training, compiling with Tracr, importing, saving and loading."""

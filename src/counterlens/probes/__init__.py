@@ -1,0 +1,1 @@
+"""Tensors in, fitted probes out. Knows no language and no model."""

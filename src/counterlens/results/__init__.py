@@ -1,0 +1,1 @@
+"""The Result, its tables and its folder on disk."""

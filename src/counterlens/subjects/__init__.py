@@ -1,0 +1,1 @@
+"""Talking to a model: strings in, activations and answers out."""

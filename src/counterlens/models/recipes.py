@@ -1,0 +1,74 @@
+"""The two ways to optimise a network. Each yields after every step."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from counterlens.models.examples import Batch, Examples, outputs
+from counterlens.models.network import Network
+from counterlens.options import Task
+from counterlens.progress import track
+
+PAPER_EPOCHS, PAPER_BATCH, PAPER_RATE = 25, 32, 5e-3
+
+
+def paper(
+    network: Network, examples: Examples, steps: int | None, rng: np.random.Generator
+) -> Iterator[None]:
+    steps = steps or PAPER_EPOCHS * math.ceil(len(examples) / PAPER_BATCH)
+    optimiser = torch.optim.RMSprop(network.parameters.values(), lr=PAPER_RATE, foreach=True)
+    for batch in track(islice(examples.shuffled(PAPER_BATCH, rng), steps), "Training", steps):
+        optimiser.zero_grad()
+        _squared_error(examples.task, outputs(network, batch), batch).backward()
+        optimiser.step()
+        yield
+
+
+def fast(
+    network: Network,
+    examples: Examples,
+    validation: Examples,
+    steps: int | None,
+    rng: np.random.Generator,
+) -> Iterator[None]:
+    batches = examples.bucketed(1000, rng)
+    for cycle in [steps] if steps else [750, 1500]:
+        optimiser = torch.optim.Adam(network.parameters.values(), fused=True)
+        for step in track(range(cycle), "Training"):
+            done = (step + 0.5) / cycle
+            optimiser.param_groups[0]["lr"] = 2e-2 * min(done / 0.2, (1 - done) / 0.8)
+            batch = next(batches)
+            optimiser.zero_grad()
+            _cross_entropy(examples.task, outputs(network, batch), batch).backward()
+            optimiser.step()
+            yield
+        if validation.recognised(network) >= 0.997:
+            return
+
+
+def _squared_error(task: Task, logits: Tensor, batch: Batch) -> Tensor:
+    wanted = (
+        functional.one_hot(batch.answers[..., 0].long(), 3) if task == "status" else batch.answers
+    )
+    given = logits if task == "depth" else logits.sigmoid()
+    return _mean(functional.mse_loss(given, wanted.float(), reduction="none"), batch)
+
+
+def _cross_entropy(task: Task, logits: Tensor, batch: Batch) -> Tensor:
+    if task == "depth":
+        return _squared_error(task, logits, batch)
+    if task == "status":
+        return _mean(-logits.log_softmax(-1).gather(-1, batch.answers.long()), batch)
+    wanted = batch.answers.float()
+    return _mean(
+        functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none"), batch
+    )
+
+
+def _mean(losses: Tensor, batch: Batch) -> Tensor:
+    return (losses * (batch.real / (batch.real.sum() * losses.shape[-1]))[..., None]).sum()

@@ -1,0 +1,86 @@
+"""The only place that constructs TransformerLens objects, and knows which version is installed.
+
+`hooked` (3.9) and `bridge` (4.x) offer the same functions. Importing either takes seconds, so it
+waits for the first call.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module, metadata
+from types import ModuleType
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from counterlens.exceptions import InputError
+from counterlens.subjects.card import Architecture, Weights
+
+Model = Any  # a HookedTransformer or a TransformerBridge, which share no typed base
+
+
+def build(architecture: Architecture, weights: Weights, alphabet: tuple[str, ...]) -> Model:
+    """A model on the CPU with a copy of these weights, and a token for each symbol."""
+    from counterlens.subjects.backend.tokenizer import symbol_tokenizer
+
+    with _own_random_stream(0):
+        model = _version().build(architecture, weights)
+    model.tokenizer = symbol_tokenizer(alphabet)
+    model.cfg.tokenizer_prepends_bos = False
+    model.cfg.default_prepend_bos = architecture.bos
+    if architecture.positions in ("sinusoidal", "none"):
+        _version().embeddings(model)[1].requires_grad_(False)
+    return model.eval()
+
+
+def weights_of(model: Model) -> Weights:
+    """A copy of the current weights of a model made by `build`."""
+    return {
+        name: weight.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, weight in _version().named_weights(model).items()
+    }
+
+
+def output_weights(model: Model, layer: int) -> Float[Tensor, "head d_head d_model"]:
+    return model.blocks[layer].attn.W_O.detach()
+
+
+def fresh_twin(model: Model, seed: int) -> Model:
+    """The same architecture, dtype and device, newly initialised and without the user's hooks."""
+    with _own_random_stream(seed), torch.no_grad():
+        twin = _version().reinitialised(model)
+        tokens, positions = _version().embeddings(model)
+        if positions is not None and _is_fixed(positions, tokens):
+            _version().embeddings(twin)[1].copy_(positions).requires_grad_(False)
+    return twin.eval()
+
+
+def pretrained(name: str) -> Model:
+    """A language model from the Hugging Face hub or its local cache."""
+    try:
+        with _own_random_stream(0):
+            return _version().pretrained(name).eval()
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"cannot load the pretrained model {name!r}: {cause:.160}") from None
+
+
+def _is_fixed(positions: Tensor, tokens: Tensor) -> bool:
+    """Whether training left the positions alone. A wholly frozen model may have learnt them."""
+    return (tokens.requires_grad and not positions.requires_grad) or not positions.any()
+
+
+@contextmanager
+def _own_random_stream(seed: int) -> Iterator[None]:
+    """TransformerLens initialises from torch's global generator, which belongs to the user."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@cache
+def _version() -> ModuleType:
+    has_hooked_transformer = metadata.version("transformer-lens").startswith("3.")
+    return import_module(f"{__name__}.{'hooked' if has_hooked_transformer else 'bridge'}")

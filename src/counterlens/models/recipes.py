@@ -10,11 +10,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from counterlens.models.examples import Batch, Examples, outputs
+from counterlens.models.muon import Muon
 from counterlens.models.network import Network
 from counterlens.options import Task
 from counterlens.progress import track
 
 PAPER_EPOCHS, PAPER_BATCH, PAPER_RATE = 25, 32, 5e-3
+BATCH_TOKENS=448
+WARM_UP, COOL_DOWN = 0.05, 0.65
+CYCLES=[(220,1.),(120,.4),(300,.5),(700,.5),(1600,.3)]
 
 
 def paper(
@@ -36,16 +40,14 @@ def fast(
     steps: int | None,
     rng: np.random.Generator,
 ) -> Iterator[None]:
-    batches = examples.bucketed(1000, rng)
-    for cycle in [steps] if steps else [750, 1500]:
-        optimiser = torch.optim.Adam(network.parameters.values(), fused=True)
+    batches = examples.bucketed(BATCH_TOKENS, rng)
+    optimiser = Muon(network)
+    for cycle, peak in [(steps, 1.0)] if steps else CYCLES:
         for step in track(range(cycle), "Training"):
-            done = (step + 0.5) / cycle
-            optimiser.param_groups[0]["lr"] = 2e-2 * min(done / 0.2, (1 - done) / 0.8)
             batch = next(batches)
-            optimiser.zero_grad()
-            _cross_entropy(examples.task, outputs(network, batch), batch).backward()
-            optimiser.step()
+            loss = _cross_entropy(examples.task, outputs(network, batch), batch)
+            done = (step + 0.5) / cycle
+            optimiser.step(loss, peak * min(done / WARM_UP, 1.0, (1 - done) / COOL_DOWN))
             yield
         if validation.recognised(network) >= 0.997:
             return

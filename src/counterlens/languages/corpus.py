@@ -124,7 +124,7 @@ def _encode_unspaced(alphabet: tuple[str, ...], strings: Sequence[String]) -> Co
     known = _code_points("".join(alphabet))
     table = np.full(int(known.max()) + 2, -1, dtype=np.int16)
     table[known] = np.arange(len(alphabet))
-    symbols = table.take(_code_points("".join(strings)), mode="clip")  # type: ignore[arg-type]
+    symbols = table.take(_code_points("".join(map(str, strings))), mode="clip")
     if symbols.min(initial=0) < 0:
         return None
     return Corpus(alphabet, symbols, np.fromiter(map(len, strings), np.int64, len(strings)))
@@ -147,10 +147,10 @@ def _encode_tokens(alphabet: tuple[str, ...], strings: Sequence[String], where: 
             raise _too_long(where(index), len(tokens))
         try:
             symbols.extend(map(number.__getitem__, tokens))
-        except KeyError as unknown:
-            token = unknown.args[0]
+        except (KeyError, TypeError):
+            place, token = next((i, t) for i, t in enumerate(tokens, 1) if t not in alphabet)
             raise InputError(
-                f"{where(index)}: {token!r:.40} at position {tokens.index(token) + 1} is not in "
+                f"{where(index)}: {token!r:.40} at position {place} is not in "
                 f"the alphabet {' '.join(alphabet)}"
                 + ("" if compact else " (tokens are separated by spaces)")
             ) from None

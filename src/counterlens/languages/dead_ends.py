@@ -38,8 +38,11 @@ class _Search:
         prefixes: dict[Configuration, tuple[str, ...]] = {start: ()}
         queue = [start]
         for configuration in queue:
-            if not self._completes(configuration):
+            effort = self._effort_to_complete(configuration)
+            if effort is None:
                 return prefixes[configuration]
+            if effort > _CONTINUATIONS // 10:
+                continue  # longer prefixes could outrun the search, and pass for dead ends
             for symbol, following in self._moves(configuration):
                 new_state = following[0] != configuration[0] and len(queue) < 2 * _PREFIXES
                 short = len(prefixes[configuration]) < len(self.spec.states) + 64
@@ -48,11 +51,11 @@ class _Search:
                     queue.append(following)
         return None
 
-    def _completes(self, start: Configuration) -> bool:
-        """Search the smallest counters first, since members mostly end near zero."""
+    def _effort_to_complete(self, start: Configuration) -> int | None:
+        """Configurations tried, smallest counters first, since members mostly end near zero."""
         parents: dict[Configuration, Configuration | None] = {start: None}
         frontier = [(0, start)]
-        for _ in range(_CONTINUATIONS + 2 * sum(map(abs, start[1]))):
+        for effort in range(_CONTINUATIONS + 2 * sum(map(abs, start[1]))):
             if not frontier:
                 break
             current = heapq.heappop(frontier)[1]
@@ -61,13 +64,13 @@ class _Search:
                 while on_path is not None:
                     self.completable.add(on_path)
                     on_path = parents[on_path]
-                return True
+                return effort
             for _, following in self._moves(current):
                 if following not in parents:
                     parents[following] = current
                     size = -1 if following in self.completable else sum(map(abs, following[1]))
                     heapq.heappush(frontier, (size, following))
-        return False
+        return None
 
     def _fits(self, case: Case, configuration: Configuration) -> bool:
         state, values = configuration

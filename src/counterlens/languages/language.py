@@ -81,8 +81,7 @@ class Language:
     ) -> list[str]:
         """Distinct members. "uniform" spreads them over lengths and "deep" over greatest depths;
         "nested" follows the grammar of the paper's corpora, in which brackets never cross."""
-        rng = np.random.default_rng(seed)
-        return sampling.sample(self.machine, count, min_len, max_len, sampler, rng)
+        return sampling.sample(self.machine, count, min_len, max_len, sampler, seed)
 
     def sample_up_to(
         self,

@@ -1,4 +1,4 @@
-"""The largest input that counterlens takes. docs/formats.md states the same figures."""
+"""The largest input that counterlens takes. docs/languages.md states the same figures."""
 
 MAX_LENGTH = 2048
 MAX_COUNTERS = 64  # zero tests are bits of one 64-bit word

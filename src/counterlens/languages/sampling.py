@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from counterlens.exceptions import InputError, suggest
 from counterlens.languages import limits
 from counterlens.languages.corpus import encode
-from counterlens.languages.factors import bracket_pairs
+from counterlens.languages.factors import bracket_pairs, factors
 from counterlens.languages.machine import Machine
 from counterlens.languages.members import Members
 from counterlens.languages.nested import NestedGrammar
@@ -20,7 +20,14 @@ Rng = np.random.Generator
 _TILTS = (0.5, 1, 1.5, 2, 3, 4, 5, 7, 10, 15)
 
 
+def _check_whole(**numbers: object) -> None:
+    for name, number in numbers.items():
+        if not isinstance(number, int | np.integer) or number < 0:
+            raise InputError(f"{name}={number!r} must be a whole number")
+
+
 def count_members(machine: Machine, min_len: int, max_len: int, sampler: Sampler) -> float:
+    _check_whole(min_len=min_len, max_len=max_len)
     if not 1 <= min_len <= max_len <= limits.MAX_LENGTH:
         raise InputError(
             f"min_len={min_len} and max_len={max_len} must satisfy "
@@ -30,18 +37,19 @@ def count_members(machine: Machine, min_len: int, max_len: int, sampler: Sampler
         raise InputError(f"there is no sampler {sampler!r}; {suggest(sampler, _SAMPLERS)}")
     if sampler == "nested":
         return _grammar(machine, min_len, max_len).counts.sum()
-    return Members(machine.spec, max_len).counts[min_len:].sum()
+    return Members(machine.spec.alphabet, factors(machine.spec), max_len).counts[min_len:].sum()
 
 
 def sample(
-    machine: Machine, count: int, min_len: int, max_len: int, sampler: Sampler, rng: Rng
+    machine: Machine, count: int, min_len: int, max_len: int, sampler: Sampler, seed: int | Rng
 ) -> list[str]:
+    _check_whole(count=count, seed=0 if isinstance(seed, Rng) else seed)
+    available = count_members(machine, min_len, max_len, sampler)
     if not 0 < count <= limits.MAX_STRINGS or count * (min_len + max_len) > 2 * limits.MAX_TOKENS:
         raise InputError(
             f"cannot sample {count:,} strings of length up to {max_len:,}: the limits are 1 to "
             f"{limits.MAX_STRINGS:,} strings and {limits.MAX_TOKENS:,} tokens"
         )
-    available = count_members(machine, min_len, max_len, sampler)
     if count > available:
         kind = "nested " if sampler == "nested" else ""
         has = f"only {available:,.0f} {kind}members" if available else f"no {kind}member"
@@ -49,13 +57,14 @@ def sample(
             f"cannot sample {count:,} distinct strings: {machine.spec.name} has {has} of length "
             f"{min_len} to {max_len}; ask for {'fewer, or for ' if available else ''}other lengths"
         )
+    rng = np.random.default_rng(seed)
     strings = _SAMPLERS[sampler](machine, count, min_len, max_len, rng)
     return [strings[index] for index in rng.permutation(count).tolist()]
 
 
 def _uniform(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
     """As many of each length as the language allows; within a length, all members alike."""
-    members = Members(machine.spec, max_len)
+    members = Members(machine.spec.alphabet, factors(machine.spec), max_len)
     lengths = np.arange(min_len, max_len + 1)
     supply = members.counts[min_len:]
     quotas = _share_evenly(count, supply, rng)
@@ -82,11 +91,14 @@ def _deep(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) ->
     """As many of each greatest depth as can be had, from walks that lean ever more to depth."""
     pool = _uniform(machine, count, min_len, max_len, rng)
     lengths = np.sort(encode(machine.spec.alphabet, pool).lengths)
-    longer_half = lengths[len(lengths) // 2 :]
+    longest = np.repeat(lengths[3 * len(lengths) // 4 :], 2)  # only long strings can be deep
     step = max(abs(step) for rule in machine.spec.rule for step in (1, *rule.add.values()))
-    for tilt in _TILTS:
-        leaning = Members(machine.spec, max_len, tilt / (max_len * step))
-        pool += leaning.draw(longer_half, rng).strings()
+    every = factors(machine.spec)
+    for last in {factor.spec.model_dump_json(): factor for factor in every}.values():
+        others = [factor for factor in every if factor is not last]
+        members = Members(machine.spec.alphabet, [*others, last], max_len)
+        for tilt in _TILTS:
+            pool += members.draw_deep(longest, tilt / (max_len * step), rng).strings()
     pool = list(dict.fromkeys(pool))
     corpus = encode(machine.spec.alphabet, pool)
     depths = np.maximum.reduceat(np.abs(machine.run(corpus).counters).max(axis=1), corpus.starts)

@@ -10,6 +10,7 @@ from counterlens.languages import limits
 from counterlens.options import Checked, NotEmpty, Several, check
 
 Names = Annotated[tuple[str, ...], Several]
+Step = Annotated[StrictInt, Field(ge=-limits.MAX_STEP, le=limits.MAX_STEP)]
 PAD, BOS = "<|pad|>", "<|bos|>"
 
 
@@ -23,9 +24,9 @@ class Case(Checked):
 
 class Rule(Case):
     read: Annotated[Names, NotEmpty]
-    add: dict[str, Annotated[StrictInt, Field(ge=-limits.MAX_STEP, le=limits.MAX_STEP)]] = {}
+    add: dict[str, Step] = Field(default_factory=dict)
     reset: Names = ()
-    goto: str | None = None
+    goto: Annotated[str, NotEmpty] | None = None
 
     @property
     def counters(self) -> set[str]:
@@ -59,6 +60,7 @@ def parse_spec(values: Mapping[str, Any], where: str) -> MachineSpec:
     spec = check(MachineSpec, parsed, where)
     _check_sizes(spec, where)
     _check_alphabet(spec, where)
+    _check_gotos(spec, where)
     for number, case in enumerate(spec.accept, 1):
         _check_case(spec, case, f"{where}, accept {number}")
     for number, rule in enumerate(spec.rule, 1):
@@ -112,12 +114,17 @@ def _check_rule(spec: MachineSpec, rule: Rule, where: str) -> None:
     _check_known(rule.reset, spec.counters, f"{where}: key 'reset'", "a counter")
     if both := set(rule.add) & set(rule.reset):
         raise InputError(f"{where}: keys 'add' and 'reset' both have {min(both)!r}; keep one")
-    used = {state for case in (*spec.rule, *spec.accept) for state in case.state or spec.states}
-    if rule.goto is not None and rule.goto not in used:
-        raise InputError(
-            f"{where}: key 'goto' has {rule.goto!r}, a state that no rule leaves and that does "
-            f"not accept; {suggest(rule.goto, sorted(used))}"
-        )
+
+
+def _check_gotos(spec: MachineSpec, where: str) -> None:
+    states = spec.states
+    used = {state for case in (*spec.rule, *spec.accept) for state in case.state or states}
+    for number, rule in enumerate(spec.rule, 1):
+        if rule.goto is not None and rule.goto not in used:
+            raise InputError(
+                f"{where}, rule {number}: key 'goto' has {rule.goto!r}, a state that no rule "
+                f"leaves and that does not accept; {suggest(rule.goto, sorted(used))}"
+            )
 
 
 def _check_overlaps(spec: MachineSpec, where: str) -> None:

@@ -14,7 +14,7 @@ from counterlens.languages.spec import MachineSpec
 
 @dataclass(frozen=True, eq=False)
 class Walks:
-    """A node is a configuration with a number of tokens left, from which a member can be reached."""
+    """A node is a configuration and a number of tokens left, from which a member is in reach."""
 
     log_weights: Float[np.ndarray, " length"]  # untilted, the log of the number of members
     roots: Int[np.ndarray, " length"]

@@ -1,1 +1,35 @@
-"""Tables in, figures out; the dashboard page."""
+"""Tables in, figures out; and the dashboard page that holds them all."""
+
+from counterlens.plots.figures import (
+    confusion_matrix,
+    decoded_string,
+    effect_by_hook,
+    generalisation,
+    head_roles,
+    paper_comparison,
+    score_breakdown,
+    score_by_axis,
+    score_by_change,
+    score_by_hook,
+    score_by_size,
+    score_heatmap,
+    target_ranking,
+    targets_by_setting,
+)
+
+__all__ = [
+    "confusion_matrix",
+    "decoded_string",
+    "effect_by_hook",
+    "generalisation",
+    "head_roles",
+    "paper_comparison",
+    "score_breakdown",
+    "score_by_axis",
+    "score_by_change",
+    "score_by_hook",
+    "score_by_size",
+    "score_heatmap",
+    "target_ranking",
+    "targets_by_setting",
+]

@@ -1,0 +1,89 @@
+"""Panels of causal tests: edits at each hook, and what each head does."""
+
+import pandas as pd
+
+from counterlens.plots import marks
+from counterlens.plots.panel import INK, Panel, Spec
+from counterlens.plots.view import Slice, View
+from counterlens.plots.wording import CANNOT_TELL, number, verdict, with_interval
+
+_METHOD_SYMBOLS = {"steer": "circle", "swap": "diamond", "erase": "square"}
+_HEAD_MEASURES = ["writes", "uniformity", "probe_drop", "output_drop"]
+_FAINT = 0.3
+
+
+def effects(view: View) -> list[Panel]:
+    table = view.table("effects")
+    if table.empty:
+        return []
+    panels = []
+    depth_first = table.sort_values("target", kind="stable")
+    for part in view.slices(depth_first, "counter", first=("target",)):
+        hooks = list(view.about("effects", part.key)["hook"].unique())
+        traces = _edits(part, hooks)
+        traces += [
+            marks.legend_entry("filled: used", INK, "circle"),
+            marks.legend_entry("open: not used", INK, "circle-open"),
+            marks.legend_entry(f"faint: {CANNOT_TELL}", INK, "circle-open") | {"opacity": _FAINT},
+        ]
+        plot = marks.unit_plot(traces, marks.hook_axis(hooks), "effect", height=340)
+        target = part.key["target"]
+        panels.append(part.panel(plot, f"edits of {target}", choice=target, free=("target",)))
+    return panels
+
+
+def _edits(part: Slice, hooks: list[str]) -> list[Spec]:
+    traces = []
+    beside = {method: 0.25 * (place - 1) for place, method in enumerate(_METHOD_SYMBOLS)}
+    x = part.rows["hook"].map(hooks.index).astype(float) + part.rows["method"].map(beside)
+    for method, symbol in _METHOD_SYMBOLS.items():
+        chosen = (part.rows["method"] == method).to_numpy()
+        rows = part.rows[chosen]
+        if rows.empty:
+            continue
+        trace = marks.series(
+            method,
+            x[chosen],
+            rows["effect"],
+            part.colour,
+            details=[_edit_details(row) for row in rows.to_dict("records")],
+            symbol=[symbol + ("" if used else "-open") for used in rows["used"].fillna(False)],
+            size=8,
+            joined=False,
+            legend=False,
+        )
+        trace["marker"]["opacity"] = [_FAINT if pd.isna(used) else 1 for used in rows["used"]]
+        traces += [
+            marks.whiskers(trace, rows["low"], rows["high"]),
+            marks.legend_entry(method, INK, symbol),
+        ]
+    placebo = part.rows["placebo"]
+    dashes = marks.series("placebo", x, placebo, marks.GREY, symbol="line-ew-open", joined=False)
+    return [*traces, dashes]
+
+
+def _edit_details(row: dict) -> str:
+    return marks.hover(
+        f"{row['method']} at {row['hook']}",
+        f"effect: {with_interval(row, 'effect')}",
+        f"placebo: {number(row['placebo'])}, spill: {number(row['spill'])}",
+        f"used: {verdict(row['used'])}",
+    )
+
+
+def heads(view: View) -> list[Panel]:
+    panels = []
+    for part in view.slices(view.table("heads"), "counter"):
+        rows = part.rows
+        # A table that joins several languages has a column for every symbol of any of them.
+        adds = [name for name in rows if name.startswith("adds ") and rows[name].notna().any()]
+        cells = rows[_HEAD_MEASURES + adds].astype(float)
+        cells.columns = [name.replace("_", " ") for name in _HEAD_MEASURES] + adds
+        cells.index = [
+            f"{'✓ ' if counts else ''}layer {layer} head {head}"
+            for layer, head, counts in rows[["layer", "head", "counts"]].fillna(False).to_numpy()
+        ]
+        texts = cells.map(lambda value: number(value, 2))
+        plot = marks.grid(cells.abs().fillna(0), texts, part.colour, cell_width=40)
+        panels.append(part.panel(plot, "✓ marks a head that counts"))
+    return panels

@@ -1,0 +1,62 @@
+"""The dashboard: a result's page, to write to a file or to show in a notebook."""
+
+import html
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from counterlens.exceptions import InputError
+from counterlens.folders import PathLike, write_file
+from counterlens.plots.page import SIGNATURE, render
+from counterlens.results.result import Result
+
+
+@dataclass(frozen=True, repr=False)
+class Dashboard:
+    result: Result
+
+    def html(self) -> str:
+        """The whole page. It needs no other file and no network."""
+        return render(self.result)
+
+    def write(self, path: PathLike, overwrite: bool = False) -> Path:
+        """Write the page. An earlier report is replaced; any other file only with `overwrite`."""
+        file = Path(path)
+        if file.is_dir():
+            raise InputError(f"{path} is a folder; name a file, such as {file / 'report.html'}")
+        try:
+            if file.exists() and not overwrite and not _is_report(file):
+                raise InputError(
+                    f"{path} is not a counterlens report; choose another name, or replace it with "
+                    "--overwrite (overwrite=True in Python)"
+                )
+            write_file(file, self.html())
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        return file
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and its copy of plotly apart from the notebook's.
+        return (
+            f'<iframe title="counterlens report" srcdoc="{html.escape(self.html())}" '
+            'style="width:100%;height:800px;border:0"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        return f"<Dashboard of {len(self.result.scores)} probes; .write(path) saves it>"
+
+
+def dashboard(result: Result, effects: pd.DataFrame | None = None) -> Dashboard:
+    """The report of `probe`'s or `compare`'s result, with `intervene`'s table if given."""
+    if not isinstance(result, Result):
+        raise InputError(
+            f"dashboard takes a Result, from probe, compare or load_result, and was given a "
+            f"{type(result).__name__}"
+        )
+    return Dashboard(result if effects is None else result.adding(effects=effects))
+
+
+def _is_report(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return SIGNATURE.encode() in opened.read(512)

@@ -1,0 +1,123 @@
+"""Panels of probe scores: by hook, by counter, by probe size and by target."""
+
+import pandas as pd
+
+from counterlens.plots import marks
+from counterlens.plots.panel import INK, Panel, Spec
+from counterlens.plots.view import Slice, View
+from counterlens.plots.wording import UNITS, number, probe_size, short_hook, verdict, with_interval
+
+_SITE_MARKS = {
+    "counts": ("counts written", "square-open"),
+    "scalar": ("scalar balance written", "circle-open"),
+    "one_hot": ("one-hot written", "diamond-open"),
+}
+
+
+def by_hook(view: View) -> list[Panel]:
+    panels = []
+    probe = ("target", "kind", "probe_layers")
+    for part in view.slices(view.table("scores"), "counter", first=probe):
+        x = range(len(part.rows))
+        traces = [*marks.baselines(part.rows, x), _scores(part), *_sites(part)]
+        axis = marks.hook_axis(part.rows["hook"])
+        panels.append(part.panel(marks.unit_plot(traces, axis, UNITS[part.key["kind"]])))
+    return panels
+
+
+def by_counter(view: View) -> list[Panel]:
+    panels = []
+    for part in view.slices(view.table("scores"), first=("target", "kind", "probe_layers")):
+        rows = part.rows
+        ticks = rows["readable"].fillna(False).map({True: " ✓", False: ""})
+        texts = rows["score"].map(lambda score: number(score, 2)) + ticks
+        shades, texts, details = (
+            marks.spread(rows, "hook", "counter", cells).rename(index=short_hook)
+            for cells in (rows["score"], texts, _details(rows))
+        )
+        plot = marks.grid(shades, texts, part.colour, details=details, across="counter")
+        panels.append(part.panel(plot))
+    return panels
+
+
+def by_size(view: View) -> list[Panel]:
+    panels = []
+    for part in view.slices(view.table("scores"), "counter", first=("target", "kind")):
+        if part.rows["probe_layers"].nunique() < 2:
+            continue
+        hook = best(part.rows)["hook"]
+        rows = part.rows[part.rows["hook"] == hook].sort_values("probe_layers")
+        x = range(len(rows))
+        traces = marks.baselines(rows, x)
+        if rows["control"].notna().any():
+            gap = marks.series("selectivity", x, rows["selectivity"], INK, symbol="cross")
+            traces += [marks.baseline("control", x, rows["control"]), gap | {"line": _THIN}]
+        traces.append(_scores(Slice(view, part.key, rows)))
+        axis = marks.named_axis(list(rows["probe_layers"]), "probe layers (1 is linear)")
+        plot = marks.unit_plot(traces, axis, UNITS[part.key["kind"]])
+        panels.append(part.panel(plot, f"at {short_hook(hook)}"))
+    return panels
+
+
+_THIN = {"color": INK, "width": 1}
+
+
+def by_target(view: View) -> list[Panel]:
+    panels = []
+    for part in view.slices(view.table("scores"), "counter"):
+        # r2 comes from a linear regression whatever the probe, so any row of a target will do.
+        rows = part.rows.dropna(subset="r2").drop_duplicates(["hook", "target"])
+        if rows["target"].nunique() < 2:
+            continue
+        r2 = marks.spread(rows, "hook", "target", rows["r2"]).rename(index=short_hook)
+        r2 = r2[r2.max().sort_values(ascending=False, kind="stable").index]
+        ranks = r2.round(2).rank(axis=1, ascending=False, method="min")
+        texts = r2.map(lambda value: number(value, 2)) + ranks.map(_rank)
+        texts = texts.mask(ranks == 1, "<b>" + texts + "</b>")
+        lookup = rows.groupby("target")["r2_token_position"].first()
+        texts.loc["token and position"] = lookup.map(lambda value: number(value, 2))
+        r2.loc["token and position"] = float("nan")
+        plot = marks.grid(r2.fillna(0), texts, part.colour, cell_width=58)
+        panels.append(part.panel(plot, "R² of a linear regression (rank at that hook)"))
+    return panels
+
+
+def best(rows: pd.DataFrame) -> pd.Series:
+    """The row chosen on the inner validation split, never on the scored one."""
+    return rows.sort_values("validation", ascending=False, kind="stable").iloc[0]
+
+
+def _rank(rank: float) -> str:
+    return "" if pd.isna(rank) else f" ({rank:.0f})"
+
+
+def _scores(part: Slice) -> Spec:
+    rows = part.rows
+    x = range(len(rows))
+    trace = marks.series(part.key["model"], x, rows["score"], part.colour, details=_details(rows))
+    return marks.whiskers(trace, rows["low"], rows["high"]) | {"legendrank": 1}
+
+
+def _details(rows: pd.DataFrame) -> list[str]:
+    return [
+        marks.hover(
+            f"{row['hook']}, {probe_size(row['probe_layers'])} probe",
+            f"{UNITS[row['kind']]}: {with_interval(row)}",
+            f"readable: {verdict(row['readable'])}, learned: {verdict(row['learned'])}",
+        )
+        for row in rows.to_dict("records")
+    ]
+
+
+def _sites(part: Slice) -> list[Spec]:
+    """Rings around the hooks where a Tracr program writes each form of the counter."""
+    hooks = list(part.rows["hook"])
+    traces = []
+    for site in part.view.about("sites", part.key, "counter").to_dict("records"):
+        if site["hook"] in hooks:
+            name, symbol = _SITE_MARKS[site["form"]]
+            x = hooks.index(site["hook"])
+            y = part.rows["score"].iloc[x]
+            ring = marks.series(name, [x], [y], INK, symbol=symbol, size=15, joined=False)
+            traces.append(ring | {"hoverinfo": "skip"})
+    return traces

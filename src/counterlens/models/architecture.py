@@ -19,6 +19,14 @@ def sinusoids(context: int, width: int) -> Float[Tensor, "pos width"]:
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)[:, :width].float()
 
 
+def count_weights(architecture: Architecture) -> int:
+    """Those in matrices, which are nearly all."""
+    attention = 4 * architecture.heads * architecture.head_width
+    blocks = architecture.layers * (attention + 2 * architecture.mlp_width)
+    tables = architecture.symbols + SPECIAL_TOKENS + architecture.context + architecture.outputs
+    return architecture.width * (blocks + tables)
+
+
 def initial_weights(architecture: Architecture, seed: int) -> Weights:
     """Where both recipes start, and so what an untrained twin holds."""
     generator = torch.Generator().manual_seed(seed)

@@ -1,6 +1,7 @@
 """Labelled strings as batches of tensors, and how a network's outputs are judged on them."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,11 @@ class Batch(NamedTuple):
 
 
 class Examples:
-    def __init__(self, language: Language, task: Task, corpus: Corpus, device: torch.device):
+    """A corpus with the answers that a task asks for."""
+
+    def __init__(
+        self, language: Language, task: Task, corpus: Corpus, device: torch.device
+    ) -> None:
         trace = language.trace(corpus, where=None)
         self.task = task
         self.corpus = corpus
@@ -63,18 +68,27 @@ class Examples:
         groups = (ends - 1) * -(-ends[-1] // tokens) // ends[-1]
         return np.split(order, np.flatnonzero(np.diff(groups)) + 1)
 
-    @torch.no_grad()
-    def recognised(self, network: Network) -> float:
+    def recognition(self, network: Network) -> float:
         """The share of strings on which the network is right at every position."""
-        right = 0
-        for strings in self._by_length(SCORING_TOKENS, np.arange(len(self))):
+        return 1 - sum(self._failures(network)) / len(self)
+
+    def recognised(self, network: Network, share: float) -> bool:
+        """Whether recognition is at least `share`; stops as soon as it cannot be."""
+        totals = accumulate(self._failures(network))
+        return all(1 - failed / len(self) >= share for failed in totals)
+
+    @torch.no_grad()
+    def _failures(self, network: Network) -> Iterator[int]:
+        """Batch by batch, from the longest strings, which fail most often."""
+        for strings in reversed(self._by_length(SCORING_TOKENS, np.arange(len(self)))):
             batch = self.batch(strings)
-            wrong = (_decide(self.task, outputs(network, batch)) != batch.answers).any(-1)
-            right += int((~(wrong & batch.real).any(-1)).sum())
-        return right / len(self)
+            logits = outputs(network, batch)
+            wrong = (_decide(self.task, logits) != batch.answers).any(-1)
+            yield int(((wrong | logits.isnan().any(-1)) & batch.real).any(-1).sum())
 
 
 def outputs(network: Network, batch: Batch) -> Float[Tensor, "batch pos output"]:
+    """At the strings' own positions, so without that of any BOS."""
     if not network.architecture.bos:
         return network(batch.symbols)
     bos = network.architecture.symbols + 1

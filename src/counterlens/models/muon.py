@@ -9,44 +9,54 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from counterlens.models.network import Network, leaf
 
-MOMENTUM, SQUARES = 0.9, 0.95
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-ITERATIONS = 3
-RATES = dict(matrix=.05, emb=.3, un=.06, vec=.01, pos=.02, qk=1)
+MOMENTUM, SQUARES_DECAY = 0.9, 0.95
+NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 3
+MATRIX_RATE = 0.05  # queries and keys included: attention is as free to learn as the rest
+EMBEDDING_RATE, POSITION_RATE, VECTOR_RATE = 0.3, 0.02, 0.01
+UNEMBEDDING_RATE = 1.92  # divided by the width, so that logits move alike in any model
 
 
 class Muon:
-    """Moves the parameters into one buffer, so that a step is a few large operations."""
+    """Moves the parameters into one buffer, so that a step is a few large operations.
+
+    Adam's parameters come first, then the blocks' matrices in stacks of one shape.
+    """
 
     def __init__(self, network: Network) -> None:
-        by_shape: dict[torch.Size | None, list[str]] = defaultdict(list)
-        for name, tensor in network.parameters.items():
-            in_block = name.startswith("blocks.") and tensor.ndim == 2
-            by_shape[tensor.shape if in_block else None].append(name)
+        parameters = network.parameters
+        by_shape: dict[torch.Size | None, list[str]] = defaultdict(list, {None: []})
+        for name, tensor in parameters.items():
+            is_block_matrix = name.startswith("blocks.") and tensor.ndim == 2
+            by_shape[tensor.shape if is_block_matrix else None].append(name)
         names = [name for group in by_shape.values() for name in group]
-        self._parameters = [network.parameters[name] for name in names]
+        self._parameters = [parameters[name] for name in names]
         self._values = parameters_to_vector(self._parameters).detach()
         vector_to_parameters(self._values, self._parameters)
         self._rates = parameters_to_vector(
-            torch.full_like(network.parameters[name], _rate(name, network)) for name in names
+            torch.full_like(parameters[name], _rate(name, network.architecture.width))
+            for name in names
         )
-        self._momentum, self._squares, self._update = self._values.new_zeros(3, len(self._values))
-        sizes = [sum(network.parameters[n].numel() for n in group) for group in by_shape.values()]
-        updates = dict(zip(by_shape, self._update.split(sizes), strict=True))
-        self._plain = updates.pop(None)
-        self._squares = torch.zeros_like(self._plain)
-        self._stacks = [part.view(-1, *shape) for shape, part in updates.items()]
+
+        self._momentum, self._update = self._values.new_zeros(2, len(self._values))
+        sizes = [sum(parameters[name].numel() for name in group) for group in by_shape.values()]
+        updates = zip(by_shape, self._update.split(sizes), strict=True)
+        self._stacks = [update.view(-1, *shape) for shape, update in updates if shape]
+        self._adam_update = self._update[: sizes[0]]
+        self._squares = torch.zeros_like(self._adam_update)
         self._steps = 0
 
     def step(self, loss: Tensor, scale: float) -> None:
+        """Descend `loss`, at `scale` times the peak rates."""
         gradient = parameters_to_vector(torch.autograd.grad(loss, self._parameters))
         # The loss falls by orders of magnitude; at unit length, late gradients still count.
         gradient /= gradient.norm().clamp_(min=1e-12)
-        self._steps += 1
         self._momentum.lerp_(gradient, 1 - MOMENTUM)
-        torch.lerp(gradient, self._momentum, MOMENTUM, out=self._update)
-        self._squares.lerp_(gradient[: len(self._plain)].square(), (1-SQUARES)/(1-SQUARES**self._steps))
-        self._plain /= self._squares.sqrt().add_(1e-8)
+        torch.lerp(gradient, self._momentum, MOMENTUM, out=self._update)  # Nesterov's look-ahead
+
+        self._steps += 1
+        unbiased_weight = (1 - SQUARES_DECAY) / (1 - SQUARES_DECAY**self._steps)
+        self._squares.lerp_(gradient[: len(self._squares)].square(), unbiased_weight)
+        self._adam_update /= self._squares.sqrt().add_(1e-8)
         for stack in self._stacks:
             stack.copy_(orthogonalise(stack))
         self._values.addcmul_(self._update, self._rates, value=-scale)
@@ -65,10 +75,6 @@ def orthogonalise(matrices: Float[Tensor, "matrix m n"]) -> Float[Tensor, "matri
     return matrices
 
 
-def _rate(name: str, network: Network) -> float:
-    k = leaf(name)
-    if k == "W_E": return RATES["emb"]
-    if k == "W_pos": return RATES["pos"]
-    if k == "W_U": return RATES["un"] * 32 / network.architecture.width
-    if k in ("W_Q", "W_K"): return RATES["matrix"] * RATES["qk"]
-    return RATES["matrix"] if k.startswith("W_") else RATES["vec"]
+def _rate(name: str, width: int) -> float:
+    tables = {"W_E": EMBEDDING_RATE, "W_pos": POSITION_RATE, "W_U": UNEMBEDDING_RATE / width}
+    return tables.get(leaf(name), MATRIX_RATE if leaf(name).startswith("W_") else VECTOR_RATE)

@@ -2,81 +2,80 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.languages.corpus import Corpus, String, numbered
-from counterlens.languages.language import DEFAULT_STRINGS, Language
-from counterlens.models import recipes
-from counterlens.models.architecture import initial_weights
+from counterlens.languages.corpus import String
+from counterlens.languages.language import Language
+from counterlens.models import recipes, training_strings
+from counterlens.models.architecture import count_weights, initial_weights
 from counterlens.models.assemble import assemble
 from counterlens.models.examples import Examples
 from counterlens.models.network import Network
-from counterlens.options import Task, TrainOptions, check
-from counterlens.subjects.card import Architecture, card_of
+from counterlens.models.training_strings import Parts
+from counterlens.options import TrainOptions, check
+from counterlens.subjects.backend import Model
+from counterlens.subjects.card import Architecture, Weights, card_of
+from counterlens.subjects.subject import check_device
 
 RECOGNISED = 0.99  # a model below this falls short
 MIN_CONTEXT = 512
-MIN_HELD_OUT = 100  # fewer strings could not tell 99% from 100%
+MAX_WEIGHTS = 500_000_000  # 2 GB, for a model or for all of its snapshots
 OWN_STREAM = 0x747261696E  # "train": keeps its strings apart from those of `sample` at one seed
 
 
-class Parts(NamedTuple):
-    """The strings that the gradient sees, that decide when to stop, and that are reported on."""
-
-    fit: Corpus
-    validation: Corpus
-    test: Corpus
-
-
-def train(
-    language: Language, *, strings: Iterable[String] | None = None, **options: Any
-) -> torch.nn.Module:
+def train(language: Language, *, strings: Iterable[String] | None = None, **options: Any) -> Model:
     """A hooked transformer trained on `strings`, or on a sample of the language.
 
-    `options` are the fields of `TrainOptions`. Warns with `ShortfallWarning` if the model gets
-    fewer than 99% of strings wholly right.
+    `options` are the fields of `TrainOptions`. Up to a fifth of the strings is kept back, to
+    decide when to stop and to measure recognition. Warns with `ShortfallWarning` if the model
+    gets fewer than 99% of strings wholly right.
     """
+    if not isinstance(language, Language):
+        raise InputError(f"train takes a language from cl.language(...), not {language!r:.60}")
     settings = check(TrainOptions, options, "train")
-    device = torch.device(settings.device)
+    device = check_device(settings.device)
     rng = np.random.default_rng([settings.seed, OWN_STREAM])
-    corpus = _corpus(language, strings, settings.task, rng)
-    parts = _split(corpus, rng)
-    architecture = _architecture(language, settings, int(corpus.lengths.max()))
+    corpus = training_strings.gather(language, strings, settings.task, rng)
+    parts = training_strings.split(corpus, rng)
+    architecture = _architecture(language, settings, longest=int(corpus.lengths.max()))
+    _check_size(architecture, settings, len(parts.fit))
 
     with torch.inference_mode(False), torch.enable_grad():
         fit, validation, test = (Examples(language, settings.task, part, device) for part in parts)
         network = Network(architecture, initial_weights(architecture, settings.seed), device)
-        kept = {0: network.weights()} if settings.snapshot_every else {}
         if settings.recipe == "paper":
             run = recipes.paper(network, fit, settings.steps, rng)
         else:
             run = recipes.fast(network, fit, validation, settings.steps, rng)
-        for step, _ in enumerate(run, start=1):
-            if settings.snapshot_every and step % settings.snapshot_every == 0:
-                kept[step] = network.weights()
-        if settings.snapshot_every:
-            kept[step] = network.weights()
-        recognition = test.recognised(network)
+        steps, kept = _follow(run, network, settings.snapshot_every)
+        recognition = test.recognition(network)
         model = assemble(
             language,
             settings.task,
             "trained",
             architecture,
             network.weights(),
-            trained_on=np.unique(parts.fit.hashes),
-            details={"options": settings.model_dump(), "steps": step, "recognition": recognition},
+            # With the strings kept back, so that none that played a part here passes for fresh.
+            trained_on=np.unique(corpus.hashes),
+            details={
+                "options": settings.model_dump(),
+                "steps": steps,
+                "recognition": recognition,
+                "recognition_strings": len(test),
+                "recognition_held_out": parts.test is not parts.fit,
+            },
             snapshots=kept,
         )
     if recognition < RECOGNISED:
-        warnings.warn(f"{language.name}: {recognition:.1%}", ShortfallWarning, stacklevel=2)
+        _warn_of_shortfall(language, settings, parts, recognition)
     return model
 
 
-def snapshots(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
+def snapshots(model: Model) -> dict[str, Model]:
     """The model as it was during training, by names such as "step 50": ready for `compare`."""
     card = card_of(model)
     if card is None or not card.snapshots:
@@ -95,24 +94,17 @@ def snapshots(model: torch.nn.Module) -> dict[str, torch.nn.Module]:
     }
 
 
-def _corpus(
-    language: Language, strings: Iterable[String] | None, task: Task, rng: np.random.Generator
-) -> Corpus:
-    if strings is None:
-        corpus = language.encode(language.sample_up_to(DEFAULT_STRINGS, seed=rng))
-        return language.with_mistakes(corpus, rng) if task == "status" else corpus
-    corpus = language.encode(strings)
-    language.trace(corpus, where=None if task == "status" else numbered)
-    return corpus
-
-
-def _split(corpus: Corpus, rng: np.random.Generator) -> Parts:
-    distinct, copy_of = np.unique(corpus.hashes, return_inverse=True)
-    share = min(len(distinct) // 10, 1000)
-    if share < MIN_HELD_OUT:
-        return Parts(corpus, corpus, corpus)
-    part = np.minimum(rng.permutation(len(distinct))[copy_of] // share, 2)
-    return Parts(*(corpus.select(np.flatnonzero(part == index)) for index in (2, 1, 0)))
+def _follow(
+    run: Iterable[None], network: Network, snapshot_every: int | None
+) -> tuple[int, dict[int, Weights]]:
+    """Run a recipe to its end: the steps it took, and snapshots from the first to the last."""
+    if snapshot_every is None:
+        return sum(1 for _ in run), {}
+    kept = {0: network.weights()}
+    for step, _ in enumerate(run, start=1):
+        if step % snapshot_every == 0:
+            kept[step] = network.weights()
+    return step, kept | {step: network.weights()}
 
 
 def _architecture(language: Language, settings: TrainOptions, longest: int) -> Architecture:
@@ -128,4 +120,33 @@ def _architecture(language: Language, settings: TrainOptions, longest: int) -> A
         positions=settings.positions,
         norm=settings.norm,
         bos=settings.bos,
+    )
+
+
+def _check_size(architecture: Architecture, settings: TrainOptions, strings: int) -> None:
+    weights = count_weights(architecture)
+    if weights > MAX_WEIGHTS:
+        raise InputError(
+            f"train: {weights:,} weights are above the limit of {MAX_WEIGHTS:,}; "
+            "use fewer layers or a smaller width"
+        )
+    if settings.snapshot_every:
+        steps = settings.steps or recipes.most_steps(settings.recipe, strings)
+        if steps // settings.snapshot_every * weights > MAX_WEIGHTS:
+            raise InputError(
+                f"train: snapshot_every={settings.snapshot_every} over up to {steps:,} steps would "
+                f"keep more than {MAX_WEIGHTS:,} weights; take snapshots less often"
+            )
+
+
+def _warn_of_shortfall(
+    language: Language, settings: TrainOptions, parts: Parts, recognition: float
+) -> None:
+    judged = "training" if parts.test is parts.fit else "held-out"
+    warnings.warn(
+        f"the {language.name} model gets {recognition:.1%} of {len(parts.test):,} {judged} strings "
+        f"wholly right on the {settings.task!r} task, short of {RECOGNISED:.0%}; "
+        "more layers, width, steps or strings may help",
+        ShortfallWarning,
+        stacklevel=3,
     )

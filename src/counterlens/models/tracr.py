@@ -15,8 +15,9 @@ from counterlens.options import Checked, Task, check
 from counterlens.subjects.backend import Model
 from counterlens.subjects.card import Weights, card_of
 
-# Tracr's step functions subtract numbers near 2 L^3, which float32 must hold to a fraction of 1.
-MAX_EXACT_LEN = 400
+# Tracr counts by subtracting numbers near 2 L^2; up to here float32 leaves an error below 0.01.
+MAX_EXACT_LEN = 255
+MAX_PAIRS = 16  # the attention weights grow with its cube
 MAX_DEPTH_COORDINATES = 1024  # pairs x max_len; the weights grow with its square
 
 
@@ -82,6 +83,11 @@ def compilable_pairs(language: Language, max_len: int) -> list[tuple[int, int]]:
         raise InputError(
             f"max_len={max_len} is too long for Tracr: in float32 its counts are exact up to "
             f"max_len={MAX_EXACT_LEN}"
+        )
+    if len(pairs) > MAX_PAIRS:
+        raise InputError(
+            f"{language.name} has {len(pairs)} counters, and its Tracr model would be too large: "
+            f"the limit is {MAX_PAIRS}"
         )
     if len(pairs) * max_len > MAX_DEPTH_COORDINATES:
         raise InputError(

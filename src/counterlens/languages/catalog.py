@@ -67,9 +67,9 @@ _FIXED: dict[str, dict[str, Any]] = {
 
 
 def language(name: PathLike) -> Language:
-    """ "dyck1", "shuffle<k>", "anbn", "anbncn", "boolean3", or the path of a .toml file."""
+    """One of dyck1, shuffle<k>, anbn, anbncn and boolean3, or the machine in a .toml file."""
     name = os.fspath(name)
-    if name.lower().endswith(".toml"):
+    if is_file(name):
         return _from_file(name)
     if name in _FIXED:
         return Language(parse_spec({"name": name, **_FIXED[name]}, name))
@@ -79,6 +79,10 @@ def language(name: PathLike) -> Language:
         f"there is no language {name!r}; choose dyck1, shuffle<k> (such as shuffle2), "
         f"{', '.join(_FIXED)}, or the path of a .toml file"
     )
+
+
+def is_file(name: str) -> bool:
+    return name.lower().endswith(".toml")
 
 
 def _shuffle(name: str, pairs: int) -> Language:

@@ -1,0 +1,252 @@
+"""Running a model on from an edit, repeating as little of the clean run as the model allows.
+
+An edit at one position, read at that position, needs only that token: attention before it is
+unchanged, and attention after it reads the clean run's keys and values. Models that this does not
+reproduce run the token's whole prefix, and models with a user's hooks run from their tokens.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int, Shaped
+from torch import Tensor
+
+from counterlens.exceptions import InputError
+from counterlens.languages.corpus import Corpus
+from counterlens.subjects.reader import Hooks, Reader
+
+Indices = Int[np.ndarray, " site"]
+_STREAM = ("hook_resid_mid", "hook_resid_post")
+_BATCH_ELEMENTS = 2**21
+
+
+class Resumer:
+    """One clean run of a corpus, and the answers after adding something to it at `hooks`.
+
+    Tensors are kept by slot: the strings end to end, each with the model's prefix before it.
+    """
+
+    def __init__(self, reader: Reader, corpus: Corpus, hooks: Sequence[str]) -> None:
+        self.reader, self.corpus, self.hooks = reader, corpus, hooks
+        self._layers = reader.model.cfg.n_layers
+        self._firsts = corpus.starts + reader.offset * np.arange(len(corpus))
+        self._n_slots = len(corpus.symbols) + reader.offset * len(corpus)
+        self._batches = []
+        self._tokens = torch.empty(self._n_slots, dtype=torch.long, device=reader.device)
+        for tokens, rows in reader.batches(corpus):
+            slots = self._slots(corpus.owners[rows[:, 0].cpu().numpy()], tokens.shape[1])
+            self._tokens[slots] = tokens
+            self._batches.append((tokens, slots))
+
+    def at_rows(
+        self, hook: str, rows: Indices, deltas: Float[Tensor, "site feature"]
+    ) -> Shaped[np.ndarray, "site output"]:
+        """The answer at each row, with its delta added at that row alone."""
+        strings = self.corpus.owners[rows]
+        places = self.corpus.positions[rows] + self.reader.offset
+        deltas = deltas.to(self.reader.device)
+        alone = self._runs_alone(hook)
+        lengths = (
+            places + 1 if self.reader.causal else self.corpus.lengths[strings] + self.reader.offset
+        )
+        order, answers = [], []
+        for chunk in self._chunks(lengths, alone):
+            if alone:
+                logits = self._run_alone(hook, strings[chunk], places[chunk], deltas[chunk])
+            else:
+                site = torch.arange(len(chunk)), torch.from_numpy(places[chunk])
+                spread = deltas.new_zeros(len(chunk), lengths[chunk[0]], deltas.shape[1])
+                spread[site] = deltas[chunk]
+                logits = self._run(hook, strings[chunk], spread)[site][:, None]
+            order.append(chunk)
+            answers.append(self.reader.decode(logits)[:, 0])
+        return torch.cat(answers).cpu().numpy()[np.argsort(np.concatenate(order))]
+
+    def everywhere(
+        self, hook: str, deltas: Float[Tensor, "edit row feature"]
+    ) -> Shaped[np.ndarray, "edit row output"]:
+        """Every row's answer under each edit, with all of that edit's deltas added at once."""
+        n_edits, n_rows, width = deltas.shape
+        edits, strings = np.divmod(np.arange(n_edits * len(self.corpus)), len(self.corpus))
+        lengths, offset = self.corpus.lengths[strings], self.reader.offset
+        order, answers = [], []
+        for chunk in self._chunks(lengths + offset, alone=False):
+            starts = edits[chunk] * n_rows + self.corpus.starts[strings[chunk]]
+            rows = starts[:, None] + np.arange(lengths[chunk[0]])
+            added = deltas.reshape(-1, width)[torch.from_numpy(rows)].to(self.reader.device)
+            added = torch.nn.functional.pad(added, (0, 0, offset, 0))
+            logits = self._run(hook, strings[chunk], added)[:, offset:]
+            order.append(rows.ravel())
+            answers.append(self.reader.decode(logits).flatten(0, 1))
+        found = torch.cat(answers).cpu().numpy()[np.argsort(np.concatenate(order))]
+        return found.reshape(n_edits, n_rows, -1)
+
+    def _chunks(self, lengths: Indices, alone: bool) -> Iterator[Indices]:
+        """Batches of like length; of one length, unless each site runs as a single token."""
+        config = self.reader.model.cfg
+        widest = max(4 * config.d_model, config.d_vocab_out // 8)
+        order = np.argsort(lengths, kind="stable")
+        for group in np.split(order, [] if alone else np.flatnonzero(np.diff(lengths[order])) + 1):
+            length = int(lengths[group[-1]])
+            if alone:
+                elements = max(widest, length * config.d_model // 4)
+            else:
+                elements = length * max(widest, config.n_heads * length)
+            size = max(_BATCH_ELEMENTS // elements, 8)
+            yield from np.array_split(group, -(-len(group) // size))
+
+    def _run(
+        self, hook: str, strings: Indices, deltas: Float[Tensor, "site token feature"]
+    ) -> Float[Tensor, "site token logit"]:
+        slots = self._slots(strings, deltas.shape[1])
+        if self._resumes(hook):
+            return self._resume(hook, slots, deltas)
+        with self.reader.model.hooks(fwd_hooks=[(hook, _adding(deltas))]):
+            return self.reader.model(self._tokens[slots])
+
+    def _run_alone(
+        self, hook: str, strings: Indices, places: Indices, deltas: Float[Tensor, "site feature"]
+    ) -> Float[Tensor, "site 1 logit"]:
+        slots = torch.from_numpy(self._firsts[strings] + places).to(self.reader.device)
+        attending = [self._attending(layer, strings, places) for layer in self._attention(hook)]
+        return self._resume(hook, slots[:, None], deltas[:, None], attending)
+
+    def _resume(
+        self,
+        hook: str,
+        slots: Int[Tensor, "site token"],
+        deltas: Float[Tensor, "site token feature"],
+        attending: Sequence[Hooks] = (),
+    ) -> Float[Tensor, "site token logit"]:
+        model, layer = self.reader.model, _layer_of(hook)
+        inputs = self._clean[f"blocks.{layer}.hook_resid_pre"][slots]
+        edits: Hooks = [(hook, _adding(deltas))]
+        if hook.endswith(_STREAM):
+            # The stream is all that later parts read, so what this block did so far is not needed.
+            edited = _adding(deltas)(self._clean[hook][slots], None)
+            edits = [(hook, lambda _, hook: edited)]
+            if hook.endswith("post") and layer + 1 < self._layers:
+                inputs, layer, edits = edited, layer + 1, []
+        # An edit to z comes after it is set, and one to q, k or v before they are read.
+        mixers = [hooks[-1] for hooks in attending]
+        recorders = [recorder for hooks in attending for recorder in hooks[:-1]]
+        with model.hooks(fwd_hooks=[*mixers, *edits, *recorders]):
+            return model(inputs, start_at_layer=layer)
+
+    def _attending(self, layer: int, strings: Indices, places: Indices) -> Hooks:
+        """Hooks that let lone tokens attend to their clean prefixes; the last one sets z."""
+        prefix = f"blocks.{layer}.attn.hook_"
+        own: dict[str, Tensor] = {}
+
+        def record(name: str, value: Tensor, hook: Any) -> None:
+            own[name] = value[:, 0]
+
+        def mix(z: Tensor, hook: Any) -> Tensor:
+            place = torch.from_numpy(places).to(z.device)
+            slots = self._slots(strings, int(places.max()) + 1).clamp(max=self._n_slots - 1)
+            keys, values = self._clean[prefix + "k"][slots], self._clean[prefix + "v"][slots]
+            site = torch.arange(len(z), device=z.device)
+            keys[site, place], values[site, place] = own["k"], own["v"]
+            later = torch.arange(slots.shape[1], device=z.device) > place[:, None]
+            return torch.nn.functional.scaled_dot_product_attention(
+                own["q"][:, :, None],
+                keys.transpose(1, 2),
+                values.transpose(1, 2),
+                attn_mask=~later[:, None, None],
+            ).transpose(1, 2)
+
+        return [*((prefix + name, partial(record, name)) for name in "qkv"), (prefix + "z", mix)]
+
+    def _attention(self, hook: str) -> list[int]:
+        """The layers whose attention a lone token needs, on its way from `hook`'s block."""
+        first = _layer_of(hook) + hook.endswith(_STREAM)
+        return [layer for layer in self._writing_layers if layer >= first]
+
+    def _resumes(self, hook: str) -> bool:
+        return hook.startswith("blocks.") and self.reader.resumable
+
+    def _runs_alone(self, hook: str) -> bool:
+        return self._resumes(hook) and (not self._attention(hook) or self._attends_plainly)
+
+    @cached_property
+    def _writing_layers(self) -> list[int]:
+        """A compiled model has whole layers of attention that write nothing."""
+        from counterlens.subjects.backend import output_weights
+
+        model = self.reader.model
+        return [layer for layer in range(self._layers) if output_weights(model, layer).any()]
+
+    @cached_property
+    def _attention_hooks(self) -> list[str]:
+        """Queries, keys and values, if they come a head at a time and carry no position."""
+        config = self.reader.model.cfg
+        if not self.reader.causal or config.positional_embedding_type != "standard":
+            return []
+        try:
+            names = self.reader.resolve_hooks(
+                [f"blocks.{n}.attn.hook_{part}" for n in self._writing_layers for part in "qkvz"]
+            )
+        except InputError:
+            return []
+        by_head = all(self.reader.shape_of(n) == (config.n_heads, config.d_head) for n in names)
+        return names if by_head else []
+
+    @cached_property
+    def _attends_plainly(self) -> bool:
+        """Whether `_attending` gives the model's own z: a window or another scale would not."""
+        if not self._attention_hooks:
+            return False
+        mixed = [name for name in self._attention_hooks if name.endswith("z")]
+        longest = np.array([self.corpus.lengths.argmax()])
+        places = np.arange(self.corpus.lengths.max() + self.reader.offset)
+        strings, slots = longest.repeat(len(places)), self._slots(longest, len(places))
+        nothing = torch.zeros(len(places), self.reader.model.cfg.d_model, device=slots.device)
+        (whole,) = self.reader.capture(
+            mixed, iter([lambda: self.reader.model(self._tokens[slots])])
+        )
+        lone: list[Tensor] = []
+        attending = [
+            [(name, lambda z, hook: lone.append(z)), *self._attending(layer, strings, places)]
+            for layer, name in zip(self._writing_layers, mixed, strict=True)
+        ]
+        self._resume("blocks.0.hook_resid_pre", slots.T, nothing[:, None], attending)
+        tolerance = max(1e-3, 4 * torch.finfo(whole[0].dtype).eps)
+        return all(
+            (ours[:, 0] - theirs[0]).abs().max() <= tolerance * theirs.abs().max()
+            for ours, theirs in zip(lone, whole, strict=True)
+        )
+
+    @cached_property
+    def _clean(self) -> dict[str, Float[Tensor, "slot ..."]]:
+        inside = [hook for hook in self.hooks if self._resumes(hook)]
+        names = self.reader.resolve_hooks(
+            [
+                *(f"blocks.{layer}.hook_resid_pre" for layer in (0, *map(_layer_of, inside))),
+                *(hook for hook in inside if hook.endswith(_STREAM)),
+                *(name for name in self._attention_hooks if name.endswith(("k", "v"))),
+            ]
+        )
+        runs = (partial(self.reader.model, tokens) for tokens, _ in self._batches)
+        clean: dict[str, Tensor] = {}
+        for (_, slots), seen in zip(self._batches, self.reader.capture(names, runs), strict=True):
+            for name, values in zip(names, seen, strict=True):
+                if name not in clean:
+                    clean[name] = values.new_empty(self._n_slots, *values.shape[2:])
+                clean[name][slots] = values
+        return clean
+
+    def _slots(self, strings: Indices, length: int) -> Int[Tensor, "site token"]:
+        slots = self._firsts[strings, None] + np.arange(length)
+        return torch.from_numpy(slots).to(self.reader.device)
+
+
+def _adding(deltas: Tensor) -> Callable[[Tensor, Any], Tensor]:
+    return lambda values, hook: (values + deltas.view(values.shape)).to(values.dtype)
+
+
+def _layer_of(hook: str) -> int:
+    return int(re.findall(r"\d+", hook)[0])

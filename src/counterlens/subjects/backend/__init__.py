@@ -49,11 +49,13 @@ def output_weights(model: Model, layer: int) -> Float[Tensor, "head d_head d_mod
 
 def fresh_twin(model: Model, seed: int) -> Model:
     """The same architecture, dtype and device, newly initialised and without the user's hooks."""
+    # 3.9 has bridges too.
+    kind = _module("bridge") if hasattr(model, "original_model") else _version()
     with _own_random_stream(seed), torch.no_grad():
-        twin = _version().reinitialised(model)
-        tokens, positions = _version().embeddings(model)
+        twin = kind.reinitialised(model)
+        tokens, positions = kind.embeddings(model)
         if positions is not None and _is_fixed(positions, tokens):
-            _version().embeddings(twin)[1].copy_(positions).requires_grad_(False)
+            kind.embeddings(twin)[1].copy_(positions).requires_grad_(False)
     return twin.eval()
 
 
@@ -63,8 +65,8 @@ def pretrained(name: str) -> Model:
         with _own_random_stream(0):
             return _version().pretrained(name).eval()
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"cannot load the pretrained model {name!r}: {cause:.160}") from None
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]  # it may list every model
+        raise InputError(f"cannot load the pretrained model {name!r}: {cause}") from None
 
 
 def _is_fixed(positions: Tensor, tokens: Tensor) -> bool:
@@ -82,5 +84,8 @@ def _own_random_stream(seed: int) -> Iterator[None]:
 
 @cache
 def _version() -> ModuleType:
-    has_hooked_transformer = metadata.version("transformer-lens").startswith("3.")
-    return import_module(f"{__name__}.{'hooked' if has_hooked_transformer else 'bridge'}")
+    return _module("hooked" if metadata.version("transformer-lens").startswith("3.") else "bridge")
+
+
+def _module(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")

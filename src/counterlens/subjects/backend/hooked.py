@@ -1,9 +1,10 @@
 """TransformerLens 3.9: `HookedTransformer`."""
 
 import copy
+import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import torch
@@ -14,7 +15,6 @@ from transformer_lens.components import TransformerBlock
 from transformer_lens.hook_points import HookPoint
 from transformer_lens.utilities import repeat_along_head_dimension
 
-from counterlens.exceptions import InputError
 from counterlens.subjects.backend.config import config_fields
 from counterlens.subjects.card import Architecture, Weights
 
@@ -68,11 +68,6 @@ def embeddings(model: HookedTransformer) -> tuple[Tensor, Tensor | None]:
 
 def reinitialised(model: HookedTransformer) -> HookedTransformer:
     """Copies the modules, not just the config, which knows nothing of a user's own blocks."""
-    if not isinstance(model, HookedTransformer):
-        raise InputError(
-            f"cannot make an untrained twin of a {type(model).__name__}; "
-            "give one as Subject(model, untrained=...)"
-        )
     twin = copy.deepcopy(model, _stand_ins(model))
     twin.cfg.seed = None  # or init_weights would start again from the model's own seed
     twin.init_weights()
@@ -86,7 +81,7 @@ def reinitialised(model: HookedTransformer) -> HookedTransformer:
 
 
 def pretrained(name: str) -> HookedTransformer:
-    with _without_deprecation_warning():
+    with _without_deprecation_warning(), redirect_stdout(io.StringIO()):  # it prints on success
         return HookedTransformer.from_pretrained(name, device="cpu")
 
 

@@ -13,16 +13,10 @@ def with_paper(view: View) -> list[Panel]:
         x = range(len(rows))
         model = view.about("scores", part.key)["model"]
         colour = view.colours[model.iloc[0]] if len(model) else INK
-        paper = marks.series(
-            "the paper", x, rows["published"], INK, symbol="x", size=9, joined=False
-        )
         ours = f"reproduced ({PUBLISHED})"
-        reproduced = marks.series(
-            ours, x, rows["reproduced"], colour, symbol="circle-open", size=11
-        )
         traces = [
-            paper,
-            reproduced | {"line": {"color": colour, "width": 1}},
+            marks.series("the paper", x, rows["published"], INK, symbol="x", joined=False),
+            marks.thin(ours, x, rows["reproduced"], colour, symbol="circle-open", size=13),
             marks.series("strict protocol", x, rows["strict"], colour),
             *(trace | {"name": f"{trace['name']} (strict)"} for trace in marks.baselines(rows, x)),
         ]

@@ -9,7 +9,10 @@ import pandas as pd
 from counterlens.exceptions import InputError
 from counterlens.folders import PathLike, write_file
 from counterlens.plots.page import SIGNATURE, render
+from counterlens.plots.wording import listed
 from counterlens.results.result import Result
+
+_EFFECT_COLUMNS = ("model", "hook", "target", "method", "effect", "placebo", "used")
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +57,11 @@ def dashboard(result: Result, effects: pd.DataFrame | None = None) -> Dashboard:
             f"dashboard takes a Result, from probe, compare or load_result, and was given a "
             f"{type(result).__name__}"
         )
-    return Dashboard(result if effects is None else result.adding(effects=effects))
+    if effects is None:
+        return Dashboard(result)
+    if missing := [name for name in _EFFECT_COLUMNS if name not in getattr(effects, "columns", ())]:
+        raise InputError(f"effects= takes the table from intervene; this lacks {listed(missing)}")
+    return Dashboard(result.adding(effects=effects))
 
 
 def _is_report(file: Path) -> bool:

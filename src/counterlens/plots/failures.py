@@ -51,20 +51,21 @@ def changes(view: View) -> list[Panel]:
 
 
 def generalisation(view: View) -> list[Panel]:
+    table = view.table("breakdown")
     panels = []
-    for scored_on, by in _BEYOND.items():
-        table = matching(view.table("breakdown"), {"by": by})
-        for part in view.slices(table, *_PROBE):
-            inside, outside = (
-                matching(part.rows, {"scored_on": name}) for name in ("held-out", scored_on)
-            )
-            if outside.empty:
-                continue
-            familiar = [t | {"showlegend": False, "opacity": 0.4} for t in _curves(part, inside)]
-            axis = {"title": {"text": _GROUPINGS[by]}, "tickformat": ",d"}
-            plot = marks.unit_plot(familiar + _curves(part, outside), axis, "accuracy")
-            choice = f"{scored_on} strings"
-            panels.append(part.panel(plot, f"{choice}, {_where(part)}", choice, _CHOSEN))
+    beyond = matching(table, {"scored_on": list(_BEYOND)})
+    for part in view.slices(beyond, *_PROBE, first=("scored_on",)):
+        by = _BEYOND[part.key["scored_on"]]
+        outside = matching(part.rows, {"by": by})
+        usual = matching(table, part.key | {"scored_on": "held-out", "by": by})
+        usual = usual[usual["value"] < outside["value"].min()]
+        faint = [trace | {"showlegend": False, "opacity": 0.35} for trace in _curves(part, usual)]
+        axis = {"title": {"text": _GROUPINGS[by]}, "tickformat": ",d"}
+        plot = marks.unit_plot(faint + _curves(part, outside), axis, "accuracy")
+        overall = matching(part.rows, {"by": "all"}).iloc[0]
+        choice = f"{part.key['scored_on']} strings"
+        note = f"probe {number(overall['score'])} and output {number(overall['model_accuracy'])}"
+        panels.append(part.panel(plot, f"{choice}: {note}, {_where(part)}", choice, _CHOSEN))
     return panels
 
 
@@ -77,22 +78,21 @@ def _curves(part: Slice, rows: pd.DataFrame) -> list[Spec]:
     ]
     traces = marks.baselines(rows, x, size=4)
     if rows["model_accuracy"].notna().any():
-        output = marks.series("model's output", x, rows["model_accuracy"], INK, symbol="x", size=5)
-        traces.append(output | {"line": {"color": INK, "width": 1}, "legendrank": 2})
+        output = marks.thin("model's output", x, rows["model_accuracy"], INK, symbol="x", size=5)
+        traces.append(output | {"legendrank": 2})
     name = f"probe of {part.key['model']}"
     probe = marks.series(name, x, rows["score"], part.colour, details=details, size=6)
     return [*traces, probe | {"legendrank": 1}]
 
 
 def _where(part: Slice) -> str:
-    return f"at {short_hook(part.key['hook'])}"
+    return f"at {part.key['hook']}"
 
 
 def confusion(view: View) -> list[Panel]:
     panels = []
     for part in view.slices(view.table("confusion"), *_PROBE, first=("scored_on",)):
-        seen = part.rows[["depth", "decoded"]].to_numpy()
-        depths = np.unique(seen)
+        depths = np.unique(part.rows[["depth", "decoded"]])
         counts = part.rows.groupby(["depth", "decoded"])["rows"].sum().unstack()
         counts = counts.reindex(index=depths, columns=depths).astype(float).fillna(0)
         shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
@@ -122,10 +122,10 @@ def strings(view: View) -> list[Panel]:
         labels = ["true depth", *map(short_hook, rows["hook"])]
         texts = pd.DataFrame(cells, index=labels, columns=tokens)
         texts.iloc[0] = [f"<b>{depth}</b>" for depth in truth]
-        wrong = pd.DataFrame(0.6 * (cells != cells[0]))
+        wrong = pd.DataFrame(0.8 * (cells != cells[0]))
         plot = marks.grid(wrong, texts, part.colour, cell_width=18)
         on_top = plot.xaxis | {"side": "top", "tickfont": {"family": "monospace", "size": 14}}
-        plot = replace(plot, xaxis=on_top, height=plot.height - 45)
+        plot = replace(plot, xaxis=on_top, height=plot.height - 25)
         rank = rows["rank"].iloc[0]
         shown = ("" if all(len(token) == 1 for token in tokens) else " ").join(tokens)
         choice = f"{part.key['language']}, counter {part.key['counter']}: {shown}"

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from plotly.colors import hex_to_rgb
 
-from counterlens.plots.panel import Plot, Spec
+from counterlens.plots.panel import INK, Plot, Spec
 from counterlens.plots.wording import BASELINES, literal, number, short_hook
 
 GREY = "#737d87"
@@ -57,6 +58,11 @@ def series(
     }
 
 
+def thin(name: str, x: Iterable[Any], y: Iterable[Any], colour: str, **style: Any) -> Spec:
+    """A series that supports the main one."""
+    return series(name, x, y, colour, **style) | {"line": {"color": colour, "width": 1}}
+
+
 def legend_entry(name: str, colour: str, symbol: str) -> Spec:
     return series(name, [None], [None], colour, symbol=symbol, size=9, joined=False)
 
@@ -98,7 +104,10 @@ def named_axis(labels: Sequence[object], title: str = "", most: int = _MOST_TICK
 
 
 def hook_axis(hooks: Iterable[str]) -> Spec:
-    return named_axis([short_hook(hook) for hook in hooks], "hook, in running order")
+    labels = [short_hook(hook) for hook in hooks]
+    # Plotly turns labels only once they overlap, and by then they have run together.
+    angle = None if len(labels) <= 7 else -45 if len(labels) <= 15 else -90
+    return named_axis(labels, "hook, in running order") | {"tickangle": angle}
 
 
 def unit_plot(traces: list[Spec], xaxis: Spec, unit: str, height: int = 320) -> Plot:
@@ -128,9 +137,9 @@ def grid(
         "z": [values(row) for row in shades.round(4).to_numpy()],
         "text": texts.fillna("").to_numpy().tolist(),
         "texttemplate": "%{text}",
-        "textfont": {"size": 11},
+        "textfont": {"size": 11, "color": INK},
         "hoverinfo": "skip",
-        "colorscale": [[0, "#f6f8fa"], [1, colour]],
+        "colorscale": [[0, "#f6f8fa"], [1, _tint(colour)]],
         "zmin": 0,
         "zmax": 1,
         "showscale": False,
@@ -144,9 +153,14 @@ def grid(
         [trace],
         named_axis(list(texts.columns), across, most=columns),
         yaxis | {"range": yaxis["range"][::-1], "showgrid": False, "autotickangles": [0]},
-        height=22 * rows + 90,
+        height=22 * rows + 80,
         min_width=cell_width * columns + 40 + 6 * max(len(str(label)) for label in texts.index),
     )
+
+
+def _tint(colour: str) -> str:
+    """`colour`, made pale enough for dark text to stand out on it."""
+    return "#" + "".join(f"{round(255 - 0.62 * (255 - part)):02x}" for part in hex_to_rgb(colour))
 
 
 def spread(rows: pd.DataFrame, down: str, across: str, cells: Any) -> pd.DataFrame:

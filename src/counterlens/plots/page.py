@@ -33,7 +33,8 @@ def render(result: Result) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("report.html.j2").render(
         signature=SIGNATURE,
-        summary=sentences.summary(view.headlines),
+        summary=sentences.summary(view),
+        notes=result.settings.get("notes", ()),
         published=(result.scores["protocol"] == "published").any(),
         sweep=view.summarised,
         edited=not result.effects.empty,
@@ -59,7 +60,9 @@ def _filters(view: View, panels: list[Panel]) -> list[dict[str, Any]]:
     """A menu for each column that has several values."""
     menus = []
     for name, label in FILTERS.items():
-        found = [*view.result.scores[name].unique(), *(p.tags.get(name) for p in panels)]
+        column = view.result.scores[name].drop_duplicates()
+        column = column.sort_values() if column.dtype == "int64" else column
+        found = [*column, *(panel.tags.get(name) for panel in panels)]
         options = list(dict.fromkeys(str(value) for value in found if value is not None))
         if len(options) > 1:
             # Every size and target at once would bury the main figure, so these start at one.

@@ -19,6 +19,8 @@ _AXIS = {
     "gridcolor": "#edf0f3",
     "linecolor": "#c5ccd3",
     "zeroline": False,
+    "ticks": "",
+    "ticklabelstandoff": 3,
     "title": {"standoff": 8, "font": {"size": 12}},
 }
 TEMPLATE: Spec = {
@@ -26,7 +28,7 @@ TEMPLATE: Spec = {
         "font": {"family": "Helvetica, Arial, sans-serif", "size": 12, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
+        "margin": {"l": 10, "r": 10, "t": 20, "b": 10},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
         "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},

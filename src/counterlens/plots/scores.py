@@ -4,14 +4,8 @@ import pandas as pd
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View
+from counterlens.plots.view import Slice, View, matching
 from counterlens.plots.wording import UNITS, number, probe_size, short_hook, verdict, with_interval
-
-_SITE_MARKS = {
-    "counts": ("counts written", "square-open"),
-    "scalar": ("scalar balance written", "circle-open"),
-    "one_hot": ("one-hot written", "diamond-open"),
-}
 
 
 def by_hook(view: View) -> list[Panel]:
@@ -43,23 +37,21 @@ def by_counter(view: View) -> list[Panel]:
 def by_size(view: View) -> list[Panel]:
     panels = []
     for part in view.slices(view.table("scores"), "counter", first=("target", "kind")):
-        if part.rows["probe_layers"].nunique() < 2:
+        sizes = part.rows.groupby("hook")["probe_layers"].transform("nunique")
+        if sizes.max() < 2:
             continue
-        hook = best(part.rows)["hook"]
+        hook = best(part.rows[sizes == sizes.max()])["hook"]
         rows = part.rows[part.rows["hook"] == hook].sort_values("probe_layers")
         x = range(len(rows))
         traces = marks.baselines(rows, x)
         if rows["control"].notna().any():
-            gap = marks.series("selectivity", x, rows["selectivity"], INK, symbol="cross")
-            traces += [marks.baseline("control", x, rows["control"]), gap | {"line": _THIN}]
+            gap = marks.thin("selectivity", x, rows["selectivity"], INK, symbol="cross")
+            traces += [marks.baseline("control", x, rows["control"]), gap]
         traces.append(_scores(Slice(view, part.key, rows)))
         axis = marks.named_axis(list(rows["probe_layers"]), "probe layers (1 is linear)")
         plot = marks.unit_plot(traces, axis, UNITS[part.key["kind"]])
-        panels.append(part.panel(plot, f"at {short_hook(hook)}"))
+        panels.append(part.panel(plot, f"at {hook}"))
     return panels
-
-
-_THIN = {"color": INK, "width": 1}
 
 
 def by_target(view: View) -> list[Panel]:
@@ -110,14 +102,13 @@ def _details(rows: pd.DataFrame) -> list[str]:
 
 
 def _sites(part: Slice) -> list[Spec]:
-    """Rings around the hooks where a Tracr program writes each form of the counter."""
-    hooks = list(part.rows["hook"])
-    traces = []
-    for site in part.view.about("sites", part.key, "counter").to_dict("records"):
-        if site["hook"] in hooks:
-            name, symbol = _SITE_MARKS[site["form"]]
-            x = hooks.index(site["hook"])
-            y = part.rows["score"].iloc[x]
-            ring = marks.series(name, [x], [y], INK, symbol=symbol, size=15, joined=False)
-            traces.append(ring | {"hoverinfo": "skip"})
-    return traces
+    """Named rings around the hooks where a Tracr program first writes each form of the counter."""
+    place = {hook: x for x, hook in enumerate(part.rows["hook"])}
+    sites = matching(part.view.about("sites", part.key, "counter"), {"hook": list(place)})
+    if sites.empty:
+        return []
+    x = [place[hook] for hook in sites["hook"]]
+    y = part.rows["score"].iloc[x]
+    rings = marks.series("sites", x, y, INK, symbol="circle-open", size=13, legend=False)
+    names = {"text": list(sites["form"].str.replace("_", "-")), "textposition": "top center"}
+    return [rings | names | {"mode": "markers+text", "textfont": {"size": 11}, "hoverinfo": "skip"}]

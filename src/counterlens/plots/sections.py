@@ -67,7 +67,12 @@ def _scores(view: View) -> list[Section]:
             "Score by hook",
             "A counter is readable where the coloured line, with its 95% interval, rises clear of "
             "the token-and-position and majority baselines, and learned where it clears the "
-            "untrained twin too.",
+            "untrained twin too; “0 mid” is blocks.0.hook_resid_mid"
+            + (
+                ", and rings mark where Tracr writes the counter."
+                if len(view.result.sites)
+                else "."
+            ),
             scores.by_hook(view),
             remarks=[(tags(site), text) for site, text in sentences.scalar_balances(view)],
         ),
@@ -136,8 +141,8 @@ def _failures(view: View) -> list[Section]:
         Section(
             "beyond",
             "Longer and deeper strings",
-            "Faint lines are held-out strings like those that the probe was fitted on, and full "
-            "lines are the new ones: a probe that drops while the model's output holds has not "
+            "Full lines are strings beyond those that the probe was fitted on, and faint ones the "
+            "usual held-out strings: a probe that drops while the model's output holds has not "
             "found what the model relies on.",
             failures.generalisation(view),
             menu="Scored on",

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from counterlens.plots.view import View, matching
+from counterlens.plots.view import View, groups, matching
 from counterlens.plots.wording import (
     BASELINES,
     PUBLISHED,
@@ -19,24 +19,32 @@ from counterlens.plots.wording import (
 )
 
 Row = Mapping[str, Any]
+_MOST_NAMES = 4
 
 
-def summary(headlines: pd.DataFrame) -> str:
-    """One sentence for the whole result."""
-    strict = headlines[headlines["protocol"] == "strict"]
+def summary(view: View) -> list[str]:
+    """The whole result in a sentence a model name, so that a control never pads a tally."""
+    strict = matching(view.headlines, {"protocol": "strict"})
     if strict.empty:
-        return f"These scores follow the {PUBLISHED}, which gives no verdicts."
-    tallies = []
+        return [f"These scores follow the {PUBLISHED}, which gives no verdicts."]
+    if strict["model"].nunique() > _MOST_NAMES or view.summarised:
+        models = len(strict[view.result.model_key].drop_duplicates())
+        return [_tally(f"Across {counted(models, 'model')}", strict)]
+    return [_tally(f"In “{key['model']}”", rows) for key, rows in groups(strict, ["model"])]
+
+
+def _tally(where: str, rows: pd.DataFrame) -> str:
+    target = listed(rows["target"].unique())
+    if rows["readable"].isna().all():
+        return f"{where}, we cannot tell whether {target} is readable."
+    clauses: list[str] = []
     for column in ("readable", "learned", "used"):
-        unknown = strict[column].isna().sum()
-        if unknown < len(strict):
+        unknown = rows[column].isna().sum()
+        if unknown < len(rows):
+            out_of = "" if clauses else f" of {counted(len(rows), 'counter')}"
             doubt = f" (cannot tell for {unknown})" if unknown else ""
-            tallies.append(f"{column} in {strict[column].sum()}{doubt}")
-    probed = f"{counted(len(strict), 'counter')} probed"
-    if not tallies:
-        return f"With {probed}, we cannot tell whether any is readable."
-    target = listed(strict["target"].unique())
-    return f"Of {probed}, {target} is {listed(tallies)}."
+            clauses.append(f"{column} for {rows[column].sum()}{out_of}{doubt}")
+    return f"{where}, {target} is {listed(clauses)}."
 
 
 def finding(row: Row, edited: bool) -> str:
@@ -55,7 +63,7 @@ def _readable(row: Row) -> str:
     if row["protocol"] == "published":
         return f"The {PUBLISHED} scores padding too and gives no verdict: at {hook}, {evidence}."
     if pd.isna(row["readable"]):
-        why = "too few strings" if len(measured) == 2 else "a baseline is missing"
+        why = "too little held-out data" if len(measured) == 2 else "a baseline is missing"
         return f"Cannot tell whether {target} is readable ({why}): at {hook}, {evidence}."
     if row["readable"]:
         return f"The {target} is readable at {hook}: {evidence}."
@@ -69,7 +77,7 @@ def _learned(row: Row) -> str:
     twin = f"untrained twin has {number(row['untrained'])}"
     if not readable or pd.isna(row["learned"]):
         return f"An {twin}."
-    return f"It is {'learned' if row['learned'] else 'not shown to be learned'}: an {twin}."
+    return f"It {'counts' if row['learned'] else 'does not count'} as learned: an {twin}."
 
 
 def _used(row: Row) -> str:

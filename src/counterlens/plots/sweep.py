@@ -58,11 +58,14 @@ def _spread(view: View, rows: pd.DataFrame) -> list[Spec]:
             points.append(point | dict(seeds[["score", *BASELINES]].mean()) | {"details": details})
             failures += [(x, score) for score in scores[seeds["short"]]]
     table = pd.DataFrame(points)
-    traces = marks.baselines(table, list(table["x"]), joined=len(table) == rows["place"].nunique())
+    alone = len(table) == rows["place"].nunique()  # one setting a value makes a curve
+    traces = marks.baselines(table, list(table["x"]), joined=alone)
+    if alone and table["model"].nunique() > 1:  # as snapshots are, each named for its step
+        table["model"] = "probe"
     for key, own in groups(table, ["model"]):
-        name, colour = key["model"], view.colours[key["model"]]
+        name, colour = key["model"], view.colours.get(key["model"], INK)
         details = list(own["details"])
-        trace = marks.series(name, own["x"], own["score"], colour, details=details, joined=False)
+        trace = marks.series(name, own["x"], own["score"], colour, details=details, joined=alone)
         traces.append(marks.whiskers(trace, own["low"], own["high"]) | {"legendrank": 1})
     if failures:
         x, y = zip(*failures, strict=True)
@@ -97,8 +100,9 @@ def _target_cells(view: View, key: dict, rows: pd.DataFrame) -> list[dict]:
     name = ("⚠ " if view.falls_short(key) else "") + setting_name(view, key)
     cells = []
     for which, own in groups(rows, ["target"]):
-        # Validation scores compare only within one kind of probe.
-        own = own[own["kind"] == own["kind"].max()]
+        # Validation scores compare only within one kind of probe, and a regression's is an R².
+        regressions = own[own["kind"] == "regress"]
+        own = regressions if len(regressions) else own
         r2 = pd.Series([best(seed)["r2"] for _, seed in groups(own, ["seed"])])
         text = f"{number(r2.mean(), 2)} ±{number((r2.max() - r2.min()) / 2, 2)}"
         details = marks.hover(f"{counted(len(r2), 'seed')}: {', '.join(map(number, r2))}")

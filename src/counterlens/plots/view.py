@@ -128,6 +128,8 @@ class View:
 
     def slices(self, table: pd.DataFrame, *by: str, first: Sequence[str] = ()) -> Iterator[Slice]:
         """A slice for each model and each value of `first` and `by`; models end up side by side."""
+        if "protocol" in table:
+            table = table.sort_values("protocol", ascending=False, kind="stable")  # strict first
         keys = [*first, "protocol", "language", *by, *self.conditions, "model"]
         for key, rows in groups(table, [key for key in dict.fromkeys(keys) if key in table]):
             yield Slice(self, key, rows)

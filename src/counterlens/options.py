@@ -1,6 +1,6 @@
 """The options of `train`, `probe` and `intervene`: one definition for Python, CLI and sweeps."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -99,6 +99,8 @@ class ProbeOptions(Located):
     """Classification is scored by accuracy, regression by R²."""
     targets: Annotated[tuple[str, ...], Several, NotEmpty] = ("depth",)
     """Any of depth, nonzero, depth_per_position, total and position."""
+    rivals: Annotated[tuple[str, ...], Several] = ()
+    """Further targets, which are only regressed: a cheap way to rank what a hook stores."""
     baselines: Annotated[tuple[Baseline, ...], Several] = (
         "control",
         "majority",
@@ -127,15 +129,19 @@ def check(kind: type[Record], values: Mapping[str, Any], where: str) -> Record:
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also makes the right one missing; the misspelling is the cause.
-        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        keys = [part for part in first["loc"] if isinstance(part, str)]
-        place = f"{where}: " + (f"key {'.'.join(keys)!r} " if keys else "")
-        if first["type"] == "extra_forbidden":
-            hint = f"; {suggest(keys[-1], kind.model_fields)}" if len(keys) == 1 else ""
-            raise InputError(f"{place}is unknown{hint}") from None
-        if first["type"] == "missing":
-            raise InputError(f"{place}is missing") from None
-        reason = first["msg"].removeprefix("Value error, ")
-        given = f"is {first['input']!r:.80}: " if keys else ""
-        raise InputError(f"{place}{given}{reason[0].lower()}{reason[1:]}") from None
+        raise explain(error, where, kind.model_fields) from None
+
+
+def explain(error: ValidationError, where: str, known: Iterable[str] = ()) -> InputError:
+    # A misspelt key also makes the right one missing; the misspelling is the cause.
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    keys = [part for part in first["loc"] if isinstance(part, str)]
+    place = f"{where}: " + (f"key {'.'.join(keys)!r} " if keys else "")
+    if first["type"] == "extra_forbidden":
+        hint = f"; {suggest(keys[-1], known)}" if len(keys) == 1 else ""
+        return InputError(f"{place}is unknown{hint}")
+    if first["type"] == "missing":
+        return InputError(f"{place}is missing")
+    reason = first["msg"].removeprefix("Value error, ")
+    given = f"is {first['input']!r:.80}: " if keys else ""
+    return InputError(f"{place}{given}{reason[0].lower()}{reason[1:]}")

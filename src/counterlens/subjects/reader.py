@@ -142,7 +142,7 @@ class Reader:
             seen.clear()
 
     def resolve_hooks(self, names: Sequence[str] | None) -> list[str]:
-        """Hooks that exist, fire and have a position axis, in the order that the model runs them."""
+        """Hooks that exist, fire and have a position axis, in running order."""
         shapes = self._shapes
         if names is None:
             stream = (

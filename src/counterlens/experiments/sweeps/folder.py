@@ -11,6 +11,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from counterlens.exceptions import InputError
+from counterlens.experiments.output import REPORT
 from counterlens.experiments.sweeps.cell import RESULT, Cell, Files
 from counterlens.folders import check_writable, new_folder, read_versioned, write_file, write_json
 from counterlens.plots.dashboard import dashboard
@@ -56,7 +57,7 @@ class SweepFolder:
             write_file(draft / "cells.csv", to_csv(cells))
             if result is not None:
                 result.write_into(draft)
-                dashboard(result).write(draft / "report.html")
+                dashboard(result).write(draft / REPORT)
             names = sorted(file.name for file in draft.iterdir())
             earlier = set(_read_marker(self.path).get("files", ()))
             for file in list(self.path.iterdir()):

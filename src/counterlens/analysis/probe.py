@@ -59,9 +59,10 @@ def compare(
     hooks = [_hooks(reader, settings) for reader in readers]
     corpus = prepare(language, strings, settings.seed, readers)
     given = None if test_strings is None else prepare(language, test_strings, 0, readers)
+    every = corpus if given is None else corpus + given
+    trace = language.trace(every, lambda index: _place(index, len(corpus)))
 
-    layout = _layout(corpus, given, readers, settings)
-    trace = language.trace(layout.strings, lambda index: _place(index, len(corpus)))
+    layout = _layout(every, len(every) - len(corpus), readers, settings)
     columns = label(layout.strings, trace.counters, targets, counters)
     for rival in label(layout.strings, trace.counters, rivals, counters):
         columns.append(replace(rival, values=rival.values.astype(np.float32)))
@@ -89,22 +90,19 @@ def _place(index: int, n_strings: int) -> str:
 
 
 def _layout(
-    corpus: Corpus, given: Corpus | None, readers: Sequence[Reader], settings: ProbeOptions
+    corpus: Corpus, n_given: int, readers: Sequence[Reader], settings: ProbeOptions
 ) -> Layout:
     seed = settings.seed
-    if settings.protocol == "strict" and given is None:
-        return strict_layout(corpus, split_strings(corpus, seed), seed)
-    if settings.protocol == "strict" and given is not None:
-        both = corpus + given
-        return strict_layout(both, [split_given(both, len(given), seed)], seed)
-    if given is not None:
+    folds = [split_given(corpus, n_given, seed)] if n_given else split_strings(corpus, seed)
+    if settings.protocol == "strict":
+        return strict_layout(corpus, folds, seed)
+    if n_given:
         raise InputError("the published protocol splits rows, so it cannot take test_strings")
     if unpadded := [reader.name for reader in readers if reader.pad is None]:
         raise InputError(
             f"the published protocol probes padding, and the model {unpadded[0]!r} has no "
             "tokenizer with a padding token; use the strict protocol"
         )
-    split_strings(corpus, seed)  # refuses a corpus too small to split
     return published_layout(corpus, seed)
 
 

@@ -33,7 +33,7 @@ def headlines(result: Result) -> pd.DataFrame:
         best = best.merge(pd.DataFrame(uses), on=[*key, "counter"], how="left")
     added = ["recognition", "used", "used_nonzero", "used_hooks"]
     best = best.reindex(columns=list(dict.fromkeys([*best.columns, *added])))
-    best["used_hooks"] = best.used_hooks.fillna("").astype(str)
+    best["used_hooks"] = best.used_hooks.astype(str).fillna("")
     return best.astype({"used": "boolean", "used_nonzero": "boolean"})
 
 

@@ -68,7 +68,6 @@ def read_csv(path: Path, dtypes: Mapping[str, str]) -> pd.DataFrame:
         usecols=list(dtypes),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     return _on_text(frame, "^'", "")
 

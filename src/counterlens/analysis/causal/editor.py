@@ -1,5 +1,6 @@
 """The three edits and their placebos, fitted to one hook. Each gives what to add there."""
 
+import warnings
 from functools import cached_property
 from typing import NamedTuple
 
@@ -52,7 +53,11 @@ class Editor:
     def swap(self, regression: Regression, positions: Places, gaps: Activations) -> Activations:
         """`gaps` is the donors' activations less ours. The pseudo-inverse of all the slopes reads
         this counter's part of a gap without mistaking another counter's for it."""
-        readers = torch.linalg.pinv(regression.slopes(self._products), rtol=1e-4)[:, :, 0]
+        # The others' slopes come from a fit that explains all of this counter, and so hold none.
+        everything = Regression(self.design, list(range(self._products.shape[1])))
+        slopes = everything.slopes(self._products)[:, regression.columns]
+        slopes[:, 0] = regression.direction(self._products)
+        readers = torch.linalg.pinv(slopes, rtol=1e-4)[:, :, 0]
         steps = (self._widen(readers)[positions] * gaps).sum(1)
         return self.steer(regression, positions, steps.numpy())
 
@@ -72,7 +77,8 @@ class Editor:
     def eraser(self, counter: int, target: CausalTarget) -> Eraser:
         """LEACE, fitted to what token and position leave over. On the raw activations it would
         erase those two as well, since they predict the counter, and find the embedding "used"."""
-        from concept_erasure import LeaceFitter
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            from concept_erasure import LeaceFitter  # it uses torch.jit
 
         concept = self.design.centred(_concept(self.design.strings.counters[:, counter], target))
         concept = concept[:, concept.any(0)]
@@ -108,7 +114,7 @@ class Editor:
     def _scatter(self) -> Float[Tensor, "varying varying"]:
         scatter = self._centred.T @ self._centred
         # Directions that hold only float32 rounding must not be whitened up to the counter's size.
-        return scatter + 1e-12 * scatter.trace() * torch.eye(len(scatter))
+        return scatter + 1e-10 * scatter.trace() * torch.eye(len(scatter))
 
     @cached_property
     def _unexplained(self) -> Float[Tensor, "factor feature"]:

@@ -1,0 +1,151 @@
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import counterlens as cl
+from counterlens.cli import main
+from counterlens.results.headlines import headlines
+
+ANBN = """
+name = "a/n b/n"
+alphabet = ["<a>", "=b"]
+counters = ["n"]
+start = "rising"
+accept = [{ state = "falling", zero = ["n"] }]
+rule = [
+    { state = "rising", read = "<a>", add = { n = 1 } },
+    { read = "=b", nonzero = ["n"], add = { n = -1 }, goto = "falling" },
+]
+"""
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch, trained_dyck1, dyck1):
+    monkeypatch.chdir(tmp_path)
+    cl.save(trained_dyck1, "model")
+    (tmp_path / "strings.txt").write_text("\n".join(dyck1.sample(600, max_len=20)))
+    return tmp_path
+
+
+def command(line):
+    main(line.split())
+
+
+def test_help_does_not_import_torch():
+    code = "from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
+    code += "    import sys; print('torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "--probe-layers" in done.stdout
+    assert done.stdout.endswith("False\n")
+
+
+def test_train_evaluate_and_probe_the_published_corpus(reference, workspace, capsys):
+    corpus = reference / "shuffle2"
+    command(f"train shuffle2 --strings {corpus / 'train.txt'} --out s2")
+    command(f"evaluate s2 --strings {corpus / 'test0.txt'} --out evaluated")
+    table = pd.read_csv("evaluated/evaluation.csv")
+    seen = set((corpus / "train.txt").read_text().split())
+    assert set(table.string[table.trained_on]) <= seen
+    fresh = table.correct[~table.trained_on]
+    assert fresh.mean() >= 0.99
+    assert f"{fresh.sum():,} of {len(fresh):,} strings not known" in capsys.readouterr().out
+
+    command(f"probe s2 --strings {corpus / 'test0.txt'} --out probed")
+    assert capsys.readouterr().out.endswith("Report: probed/report.html\n")
+    assert headlines(cl.load_result("probed")).readable.all()
+    report = workspace / "probed" / "report.html"
+    first = report.read_text(encoding="utf-8")
+    report.unlink()
+    command("report probed")
+    assert report.read_text(encoding="utf-8") == first
+
+
+def test_compile_and_evaluate_illegal_strings(workspace, capsys):
+    command("compile dyck1 --max-len 8 --out tracr")
+    assert "one_hot" in capsys.readouterr().out
+    (workspace / "mixed.txt").write_text("()\n)(\n((\n")
+    command("evaluate tracr --strings mixed.txt")
+    assert "Recall by class: T 1.000, P 1.000, F 1.000" in capsys.readouterr().out
+
+
+def test_import(reference, capsys):
+    command(f"import {reference / 'dyck1' / 'model.pt'} dyck1 --heads 4 --out theirs")
+    command(f"evaluate theirs --strings {reference / 'dyck1' / 'test2.txt'}")
+    assert "2,000 of 2,000" in capsys.readouterr().out
+
+
+def test_a_second_run_gets_a_folder_of_its_own(workspace):
+    for _ in range(2):
+        command("intervene model --strings strings.txt --methods steer")
+    first, second = (cl.load_result(f"results/{name}") for name in ("intervene", "intervene-2"))
+    assert set(first.effects.method) == {"steer"}
+    pd.testing.assert_frame_equal(first.effects, second.effects)
+
+
+def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, capsys):
+    (workspace / "mine.toml").write_text(ANBN)
+    command("run mine.toml --out out")
+    assert "No Tracr control" in capsys.readouterr().out
+    (workspace / "mine.toml").unlink()
+    command("evaluate out/models/a_n_b_n-trained")
+    assert "25 of 25 strings seen in training" in capsys.readouterr().out
+    assert headlines(cl.load_result("out"))[["readable", "used"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "message"),
+    [
+        ("run dyck2", "", "there is no language 'dyck2'"),
+        ("run dyck1 dyck1", "", "two of the languages are named 'dyck1'"),
+        ("run --out model", "", "model holds earlier work"),
+        ("run --out strings.txt", "", "it is a file"),
+        ("train dyck1 --out new --heads 5", "", "heads=5 does not divide width=32"),
+        ("train dyck1 --out new --strings bad.txt", "\n", "bad.txt is empty"),
+        ("probe model --strings bad.txt", "()\n\n(]", "bad.txt, line 3: ']' at position 2"),
+        ("probe model --strings bad.txt", "())", "bad.txt, line 1: ')' at position 3 closes"),
+        ("probe model --strings bad.txt", "()" * 400, "line 1: the string has 800 tokens"),
+        ("probe model --strings none.txt", "", "cannot read none.txt"),
+        ("probe model --hooks blocks.7.hook_resid_post", "", "has no hook"),
+        ("evaluate nowhere", "", "nowhere is not a model folder"),
+        ("report model", "", "model is not a result folder"),
+        ("reproduce --checkpoints nowhere", "", "nowhere/dyck1/model.pt"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(workspace, capsys, line, text, message):
+    (workspace / "bad.txt").write_text(text)
+    before = sorted(workspace.rglob("*"))
+    with pytest.raises(SystemExit) as stopped:
+        command(line)
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert stopped.value.code == 1
+    assert message in printed
+    assert sorted(workspace.rglob("*")) == before
+
+
+@pytest.mark.slow
+def test_run_is_quiet_and_finds_tracrs_counter(workspace):
+    line = [sys.executable, "-m", "counterlens", "run", "shuffle2", "--strings", "2000"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert done.stderr == ""
+    folder = workspace / "results" / "run"
+    assert {"scores.csv", "effects.csv", "report.html"} <= {path.name for path in folder.iterdir()}
+    best = headlines(cl.load_result(folder))
+    tracr = best[best.model == "tracr"]
+    assert len(tracr) == 2
+    assert tracr[["readable", "learned", "used"]].fillna(False).all(axis=None)
+    assert cl.load(folder / "models" / "shuffle2-tracr").counterlens.task == "next"
+
+
+@pytest.mark.slow
+def test_reproduce_makes_every_table():
+    command("reproduce --strings 500 --out paper")
+    result = cl.load_result("paper")
+    assert len(result.comparison) == 20
+    assert result.comparison.notna().all(axis=None)
+    depth = result.scores.query("target == 'depth' and model == 'trained'")
+    assert depth.groupby("protocol").size().tolist() == [13 * 5, 13 * 5]
+    tracr = result.scores.query("model == 'tracr'").groupby(["protocol", "kind"]).score.max()
+    assert len(tracr) == 4 and tracr.min() >= 0.99
+    assert result.axes == ()

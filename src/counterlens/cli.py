@@ -84,7 +84,7 @@ def train(
     check_writable(out, overwrite)
     found = cl.language(language)
     illegal: Literal["keep", "error"] = "keep" if options.task == "status" else "error"
-    corpus = strings and cl.read_strings(strings, found, illegal=illegal)
+    corpus = cl.read_strings(strings, found, illegal=illegal) if strings else None
     _save(cl.train(found, strings=corpus, **dict(options)), out, overwrite)
 
 
@@ -242,10 +242,10 @@ def _inputs(
     else:
         model = cl.load(name)
     reader = reader_for(model, found or model.counterlens.language)
+    if strings is None:
+        return model, reader.language, None
     illegal: Any = "keep" if keep_illegal and reader.task == "status" else "error"
-    corpus = strings and cl.read_strings(
-        strings, reader.language, illegal=illegal, max_len=reader.max_len
-    )
+    corpus = cl.read_strings(strings, reader.language, illegal=illegal, max_len=reader.max_len)
     return model, reader.language, corpus
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def show_comparison(comparison: "pd.DataFrame") -> None:
 
 def _show(frame: "pd.DataFrame") -> None:
     table = Table(
-        *(Text(name) for name in frame.columns), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
+        *(Column(Text(name)) for name in frame.columns), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
     )
     for row in frame.head(_MOST_ROWS).to_dict("records"):
         table.add_row(*(Text(_cell(value)) for value in row.values()))

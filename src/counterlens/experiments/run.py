@@ -36,7 +36,8 @@ def run(languages: Sequence[Language], *, strings: int, seed: int, device: str) 
     if repeated := [name for name in folders if folders.count(name) > 1]:
         raise InputError(f"two of the languages are named {repeated[0]!r}")
     corpora = [language.sample_up_to(strings, seed=seed) for language in languages]
-    results, saved, notes = [], {}, []
+    results, notes = [], []
+    saved: dict[str, Any] = {}
     for language, folder, corpus in track(
         list(zip(languages, folders, corpora, strict=True)), "Languages"
     ):

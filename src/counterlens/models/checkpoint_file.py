@@ -22,6 +22,8 @@ LAYER = "transformer_encoder.layers"
 class _Vocabulary:
     """Stands for the authors' class, whose attributes are all that we need."""
 
+    w2id: dict[str, int]
+
 
 # The scalar's home depends on the NumPy version that wrote the file.
 _ALLOWED: list[Any] = [

@@ -4,7 +4,7 @@
 waits for the first call.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module, metadata
@@ -47,6 +47,32 @@ def output_weights(model: Model, layer: int) -> Float[Tensor, "head d_head d_mod
     return model.blocks[layer].attn.W_O.detach()
 
 
+def edit_hooks(
+    model: Model, name: str, edit: Callable[..., Tensor]
+) -> list[tuple[str, Callable[..., Tensor]]]:
+    """Hooks that make `edit` at the hook `name` reach everything after it.
+
+    A stock bridge's `hook_resid_mid` is only the MLP's input, and the stream goes round it. There
+    the change is added to the stream at the end of the block.
+    """
+    block, _, stage = name.rpartition(".")
+    points = model.hook_dict
+    mlp_inputs = [points.get(f"{block}.{part}.hook_in") for part in ("ln2", "mlp")]
+    if stage != "hook_resid_mid" or points[name] not in mlp_inputs:
+        return [(name, edit)]
+    changes = []
+
+    def record(stream: Tensor, hook: Any) -> Tensor:
+        edited = edit(stream, hook=hook)
+        changes.append(edited - stream)
+        return edited
+
+    def carry(stream: Tensor, hook: Any) -> Tensor:
+        return stream + changes.pop()
+
+    return [(name, record), (f"{block}.hook_resid_post", carry)]
+
+
 def fresh_twin(model: Model, seed: int) -> Model:
     """The same architecture, dtype and device, newly initialised and without the user's hooks."""
     # 3.9 has bridges too.
@@ -65,7 +91,7 @@ def pretrained(name: str) -> Model:
         with _own_random_stream(0):
             return _version().pretrained(name).eval()
     except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]  # it may list every model
+        cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the pretrained model {name!r}: {cause}") from None
 
 

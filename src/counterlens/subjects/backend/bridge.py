@@ -48,6 +48,22 @@ _BLOCK_LAYOUT = {
 }
 
 
+class PreNormBlock(NativeBlock):
+    """The stock block, with a place to hook the stream between attention and the MLP.
+
+    The stock `hook_resid_mid` is the second norm's input, so an edit there reaches only the MLP.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.resid_mid = nn.Identity()
+
+    def forward(self, hidden_states: Stream, **attention: Any) -> tuple[Stream]:
+        attn_out = self.attn(self.ln1(hidden_states), **attention)[0]
+        resid_mid = self.resid_mid(hidden_states + attn_out)
+        return (resid_mid + self.mlp(self.ln2(resid_mid)),)
+
+
 class PostNormBlock(NativeBlock):
     """Normalises the stream after each addition, as `nn.TransformerEncoderLayer` does."""
 
@@ -58,7 +74,7 @@ class PostNormBlock(NativeBlock):
 
 def build(architecture: Architecture, weights: Weights) -> TransformerBridge:
     config = TransformerBridgeConfig(**config_fields(architecture))
-    native = _native(config, post_norm=architecture.norm == "post")
+    native = _native(config, PostNormBlock if architecture.norm == "post" else PreNormBlock)
     native.head = nn.Linear(architecture.width, architecture.outputs)  # the stock one has no bias
     state = {}
     for name, weight in weights.items():
@@ -89,8 +105,8 @@ def reinitialised(model: TransformerBridge) -> TransformerBridge:
     original, config = model.original_model, copy.deepcopy(model.cfg)
     like = embeddings(model)[0]
     if type(original) is NativeModel:
-        post_norm = isinstance(model.blocks[0].original_component, PostNormBlock)
-        native = _native(config, post_norm)
+        block = type(model.blocks[0].original_component)
+        native = _native(config, block if block in _REWIRINGS else NativeBlock)
         initialize_native_model(native, config, seed=torch.initial_seed())
         twin = _wrap_native(native.to(like.device, like.dtype), config)
     elif isinstance(original, PreTrainedModel):
@@ -138,18 +154,24 @@ def _no_twin(what: str) -> InputError:
     )
 
 
-def _native(config: TransformerBridgeConfig, post_norm: bool) -> NativeModel:
+def _native(config: TransformerBridgeConfig, block: type[NativeBlock]) -> NativeModel:
     native = NativeModel(config)
-    if post_norm:
-        for layer in range(config.n_layers):
-            native.layers[layer] = PostNormBlock(config, native.rotary)
+    for layer in range(config.n_layers):
+        native.layers[layer] = block(config, native.rotary)
+    if block is PostNormBlock:
         native.ln_out = nn.Identity()
     return native
 
 
 def _wrap_native(native: NativeModel, config: TransformerBridgeConfig) -> TransformerBridge:
-    rewire = _rewire_post_norm if isinstance(native.layers[0], PostNormBlock) else None
+    rewire = _REWIRINGS.get(type(native.layers[0]))
     return build_bridge_from_module(native, NATIVE, tl_config=config, post_adapter_hook=rewire)
+
+
+def _rewire_pre_norm(adapter: Any) -> None:
+    block = adapter.component_mapping["blocks"]
+    block.submodules["resid_mid"] = GeneralizedComponent(name="resid_mid", config=adapter.cfg)
+    block.hook_aliases = {**block.hook_aliases, "hook_resid_mid": "resid_mid.hook_out"}
 
 
 def _rewire_post_norm(adapter: Any) -> None:
@@ -159,3 +181,6 @@ def _rewire_post_norm(adapter: Any) -> None:
     block = mapping["blocks"]
     block.hook_aliases = {**block.hook_aliases, "hook_resid_mid": "ln1.hook_out"}
     block.mlp_reads_resid_directly = True
+
+
+_REWIRINGS = {PreNormBlock: _rewire_pre_norm, PostNormBlock: _rewire_post_norm}

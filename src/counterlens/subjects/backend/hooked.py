@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.components import TransformerBlock
 from transformer_lens.hook_points import HookPoint
+from transformer_lens.loading_from_pretrained import get_official_model_name
 from transformer_lens.utilities import repeat_along_head_dimension
 
 from counterlens.subjects.backend.config import config_fields
@@ -81,6 +82,12 @@ def reinitialised(model: HookedTransformer) -> HookedTransformer:
 
 
 def pretrained(name: str) -> HookedTransformer:
+    try:
+        get_official_model_name(name)
+    except ValueError:
+        raise ValueError(
+            "TransformerLens 3.9 takes only the names in its own list, such as 'distilgpt2'"
+        ) from None
     with _without_deprecation_warning(), redirect_stdout(io.StringIO()):  # it prints on success
         return HookedTransformer.from_pretrained(name, device="cpu")
 

@@ -7,23 +7,25 @@ from harness import Row, timed
 import counterlens as cl
 from counterlens.analysis.causal.intervene import run_trials
 from counterlens.options import InterveneOptions
+from counterlens.subjects.resume import Resumer
 from counterlens.subjects.subject import bind
 
 BATCH = 128
 
 
-class PlainLoop:
+class PlainLoop(Resumer):
     """`run_with_hooks` from the tokens of whole strings, padded to the longest."""
 
     def __init__(self, reader, corpus, hooks):
-        self.reader, self.corpus = reader, corpus
+        super().__init__(reader, corpus, hooks)
         self.tokens = reader.tokens(corpus.padded(corpus.symbols, len(corpus.alphabet)))
 
     def run(self, hook, strings, deltas):
         def add(values, hook):
             return values + deltas
 
-        logits = self.reader.model.run_with_hooks(self.tokens[strings], fwd_hooks=[(hook, add)])
+        tokens = self.tokens[strings, : deltas.shape[1]]
+        logits = self.reader.model.run_with_hooks(tokens, fwd_hooks=[(hook, add)])
         return self.reader.decode(logits).numpy()
 
     def at_rows(self, hook, rows, deltas):
@@ -37,7 +39,8 @@ class PlainLoop:
         return np.concatenate(answers)
 
     def everywhere(self, hook, deltas):
-        corpus, answers = self.corpus, []
+        corpus = self.corpus.select(np.unique(self.corpus.owners[: deltas.shape[1]]))
+        answers = []
         batches = np.split(np.arange(len(corpus)), range(BATCH, len(corpus), BATCH))
         for edit in deltas:
             added = torch.from_numpy(corpus.padded(edit.numpy(), 0))
@@ -46,16 +49,38 @@ class PlainLoop:
         return np.stack(answers)
 
 
+def run_timed(model, language, strings, runner):
+    """The table, and the seconds of it that went on running edits."""
+    seconds = []
+
+    def clocked(method):
+        def run(self, *args):
+            taken, answers = timed(lambda: method(self, *args))
+            seconds.append(taken)
+            return answers
+
+        return run
+
+    class Clocked:
+        def __init__(self, *args):
+            self.runner = runner(*args)
+            self.answers, self.activations = self.runner.answers, self.runner.activations
+
+        at_rows = clocked(lambda self, *args: self.runner.at_rows(*args))
+        everywhere = clocked(lambda self, *args: self.runner.everywhere(*args))
+
+    with bind(model, language) as reader:
+        return run_trials(reader, strings, InterveneOptions(), Clocked), sum(seconds)
+
+
 def measure() -> list[Row]:
     language = cl.language("shuffle2")
     model, strings = cl.train(language, seed=0), language.sample(10_000, seed=0)
-
-    def plainly():
-        with bind(model, language) as reader:
-            return run_trials(reader, strings, InterveneOptions(), PlainLoop)
-
     ours_s, ours = timed(lambda: cl.intervene(model, language, strings), repeats=3)
-    theirs_s, theirs = timed(plainly)
+    _, our_edits_s = run_timed(model, language, strings, Resumer)
+    theirs_s, (theirs, their_edits_s) = timed(
+        lambda: run_timed(model, language, strings, PlainLoop)
+    )
     gap = (ours["effect"] - theirs["effect"]).abs().max()
     return [
         Row(
@@ -67,7 +92,8 @@ def measure() -> list[Row]:
             theirs_accuracy=theirs["effect"].mean(),
             floor=10,
             goal=30,
-            note="Both sides fit and score alike and skip edits of size zero. The accuracy is the "
-            f"mean effect; no effect differs by more than {gap:.3f}.",
+            note="Both sides fit and score alike and skip edits of size zero; running the edits "
+            f"alone is {their_edits_s / our_edits_s:.0f}x. The accuracy is the mean effect, and no "
+            f"effect differs by more than {gap:.3f}.",
         )
     ]

@@ -1,17 +1,20 @@
 """Every shortcut gives the logits of a plain `run_with_hooks` on the whole string."""
 
 import math
+import warnings
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import pytest
 import torch
+import transformer_lens
 
 from counterlens.models.architecture import initial_weights
 from counterlens.models.assemble import assemble
 from counterlens.subjects.card import Architecture
 from counterlens.subjects.resume import Resumer
-from counterlens.subjects.subject import bind
+from counterlens.subjects.subject import Subject, bind
 
 HOOKS = [
     "hook_embed",
@@ -86,6 +89,21 @@ def test_rotary_attention_runs_on_prefixes(shuffle2):
     model = random_model(shuffle2, positions="rotary", bos=True)
     alone = check_every_hook(model, shuffle2)
     assert alone == ["blocks.1.hook_resid_mid", "blocks.1.hook_resid_post"]
+
+
+def test_a_stock_model_with_its_own_attention_scale(shuffle2):
+    sizes = {"n_layers": 2, "d_model": 8, "n_heads": 2, "d_head": 4, "d_mlp": 12, "n_ctx": 16}
+    config = {**sizes, "d_vocab": 4, "act_fn": "relu", "initializer_range": 0.5, "seed": 0}
+    with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
+        if version("transformer-lens").startswith("3."):
+            model = transformer_lens.HookedTransformer({**config, "attn_scale": 0.5})
+        else:
+            from transformer_lens.model_bridge import TransformerBridge
+
+            model = TransformerBridge.boot_native({**config, "attn_scale": 0.5})
+    vocab = {symbol: index for index, symbol in enumerate(shuffle2.alphabet)}
+    alone = check_every_hook(Subject(model, vocab=vocab, readout="sigmoid"), shuffle2)
+    assert "blocks.0.hook_resid_post" not in alone
 
 
 def test_bfloat16(shuffle2):

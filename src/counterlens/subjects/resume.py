@@ -20,7 +20,6 @@ from counterlens.languages.corpus import Corpus
 from counterlens.subjects.reader import Hooks, Reader
 
 Indices = Int[np.ndarray, " site"]
-_STREAM = ("hook_resid_mid", "hook_resid_post")
 _BATCH_ELEMENTS = 2**21
 
 
@@ -31,16 +30,19 @@ class Resumer:
     """
 
     def __init__(self, reader: Reader, corpus: Corpus, hooks: Sequence[str]) -> None:
-        self.reader, self.corpus, self.hooks = reader, corpus, hooks
+        self.reader, self.corpus = reader, corpus
         self._layers = reader.model.cfg.n_layers
         self._firsts = corpus.starts + reader.offset * np.arange(len(corpus))
         self._n_slots = len(corpus.symbols) + reader.offset * len(corpus)
-        self._batches = []
-        self._tokens = torch.empty(self._n_slots, dtype=torch.long, device=reader.device)
-        for tokens, rows in reader.batches(corpus):
-            slots = self._slots(corpus.owners[rows[:, 0].cpu().numpy()], tokens.shape[1])
-            self._tokens[slots] = tokens
-            self._batches.append((tokens, slots))
+        self._clean: dict[str, Shaped[Tensor, "slot ..."]] = {}
+        self._run_clean(hooks)
+        self._stream_hooks = {hook for hook in hooks if self._carries_stream(hook)}
+        places = corpus.positions + reader.offset
+        self._row_slots = torch.from_numpy(self._firsts[corpus.owners] + places)
+        self.answers: Shaped[np.ndarray, "row output"] = self._by_row("answers").numpy()
+
+    def activations(self, hook: str) -> Float[Tensor, "row feature"]:
+        return self._by_row(hook).flatten(1).float()
 
     def at_rows(
         self, hook: str, rows: Indices, deltas: Float[Tensor, "site feature"]
@@ -69,9 +71,14 @@ class Resumer:
     def everywhere(
         self, hook: str, deltas: Float[Tensor, "edit row feature"]
     ) -> Shaped[np.ndarray, "edit row output"]:
-        """Every row's answer under each edit, with all of that edit's deltas added at once."""
+        """The answers with all of an edit's deltas added at once, on as many of the first strings
+        as the deltas cover."""
         n_edits, n_rows, width = deltas.shape
-        edits, strings = np.divmod(np.arange(n_edits * len(self.corpus)), len(self.corpus))
+        if self._resumes(hook) and not self._attention(hook):  # no token can affect another
+            found = self.at_rows(hook, np.tile(np.arange(n_rows), n_edits), deltas.flatten(0, 1))
+            return found.reshape(n_edits, n_rows, -1)
+        n_strings = self.corpus.owners[n_rows - 1] + 1
+        edits, strings = np.divmod(np.arange(n_edits * n_strings), n_strings)
         lengths, offset = self.corpus.lengths[strings], self.reader.offset
         order, answers = [], []
         for chunk in self._chunks(lengths + offset, alone=False):
@@ -84,6 +91,26 @@ class Resumer:
             answers.append(self.reader.decode(logits).flatten(0, 1))
         found = torch.cat(answers).cpu().numpy()[np.argsort(np.concatenate(order))]
         return found.reshape(n_edits, n_rows, -1)
+
+    def _run_clean(self, hooks: Sequence[str]) -> None:
+        reader, names = self.reader, set(hooks)
+        if inside := [hook for hook in hooks if self._resumes(hook)]:
+            names |= {f"blocks.{layer}.hook_resid_pre" for layer in (0, *map(_layer_of, inside))}
+            names |= {name for name in self._attention_hooks if name.endswith(("k", "v"))}
+
+        def keep(name: str, values: Tensor, hook: Any = None) -> None:
+            if name not in self._clean:
+                self._clean[name] = values.new_empty(self._n_slots, *values.shape[2:])
+            self._clean[name][slots[:, -values.shape[1] :]] = values
+
+        with reader.model.hooks(fwd_hooks=[(name, partial(keep, name)) for name in names]):
+            for tokens, rows in reader.batches(self.corpus):
+                slots = self._slots(self.corpus.owners[rows[:, 0].cpu().numpy()], tokens.shape[1])
+                keep("tokens", tokens)
+                keep("answers", reader.decode(reader.model(tokens)[:, reader.offset :]))
+
+    def _by_row(self, name: str) -> Shaped[Tensor, "row ..."]:
+        return self._clean[name].cpu()[self._row_slots]
 
     def _chunks(self, lengths: Indices, alone: bool) -> Iterator[Indices]:
         """Batches of like length; of one length, unless each site runs as a single token."""
@@ -106,7 +133,7 @@ class Resumer:
         if self._resumes(hook):
             return self._resume(hook, slots, deltas)
         with self.reader.model.hooks(fwd_hooks=[(hook, _adding(deltas))]):
-            return self.reader.model(self._tokens[slots])
+            return self.reader.model(self._clean["tokens"][slots])
 
     def _run_alone(
         self, hook: str, strings: Indices, places: Indices, deltas: Float[Tensor, "site feature"]
@@ -123,14 +150,18 @@ class Resumer:
         attending: Sequence[Hooks] = (),
     ) -> Float[Tensor, "site token logit"]:
         model, layer = self.reader.model, _layer_of(hook)
-        inputs = self._clean[f"blocks.{layer}.hook_resid_pre"][slots]
-        edits: Hooks = [(hook, _adding(deltas))]
-        if hook.endswith(_STREAM):
+        entering = self._clean[f"blocks.{layer}.hook_resid_pre"]
+        edits: Hooks
+        if hook not in self._stream_hooks:
+            inputs, edits = entering[slots], [(hook, _adding(deltas))]
+        else:
             # The stream is all that later parts read, so what this block did so far is not needed.
-            edited = _adding(deltas)(self._clean[hook][slots], None)
+            inputs = edited = _adding(deltas)(self._clean[hook][slots], None)
             edits = [(hook, lambda _, hook: edited)]
-            if hook.endswith("post") and layer + 1 < self._layers:
-                inputs, layer, edits = edited, layer + 1, []
+            if layer + 1 == self._layers:
+                inputs = entering[None, :1]  # any one token carries the run as far as the hook
+            elif hook.endswith("post"):
+                layer, edits = layer + 1, []
         # An edit to z comes after it is set, and one to q, k or v before they are read.
         mixers = [hooks[-1] for hooks in attending]
         recorders = [recorder for hooks in attending for recorder in hooks[:-1]]
@@ -163,11 +194,23 @@ class Resumer:
 
     def _attention(self, hook: str) -> list[int]:
         """The layers whose attention a lone token needs, on its way from `hook`'s block."""
-        first = _layer_of(hook) + hook.endswith(_STREAM)
+        first = _layer_of(hook) + (hook in self._stream_hooks)
         return [layer for layer in self._writing_layers if layer >= first]
 
     def _resumes(self, hook: str) -> bool:
         return hook.startswith("blocks.") and self.reader.resumable
+
+    def _carries_stream(self, hook: str) -> bool:
+        """Whether all that follows reads this hook alone. TransformerLens 4's stock
+        `hook_resid_mid` does not: it is the MLP's input, and the skip connection goes round it."""
+        if not (self._resumes(hook) and hook.endswith(("hook_resid_mid", "hook_resid_post"))):
+            return False
+        model, layer = self.reader.model, _layer_of(hook)
+        entering = self._clean[f"blocks.{layer}.hook_resid_pre"][None, :1]
+        runs = (partial(model, x, start_at_layer=layer) for x in (entering, entering + 1))
+        with model.hooks(fwd_hooks=[(hook, lambda _, hook, x=self._clean[hook]: x[None, :1])]):
+            (clean,), (moved,) = self.reader.capture([f"blocks.{layer}.hook_resid_post"], runs)
+        return torch.equal(clean, moved)
 
     def _runs_alone(self, hook: str) -> bool:
         return self._resumes(hook) and (not self._attention(hook) or self._attends_plainly)
@@ -206,7 +249,7 @@ class Resumer:
         strings, slots = longest.repeat(len(places)), self._slots(longest, len(places))
         nothing = torch.zeros(len(places), self.reader.model.cfg.d_model, device=slots.device)
         (whole,) = self.reader.capture(
-            mixed, iter([lambda: self.reader.model(self._tokens[slots])])
+            mixed, iter([lambda: self.reader.model(self._clean["tokens"][slots])])
         )
         lone: list[Tensor] = []
         attending = [
@@ -219,25 +262,6 @@ class Resumer:
             (ours[:, 0] - theirs[0]).abs().max() <= tolerance * theirs.abs().max()
             for ours, theirs in zip(lone, whole, strict=True)
         )
-
-    @cached_property
-    def _clean(self) -> dict[str, Float[Tensor, "slot ..."]]:
-        inside = [hook for hook in self.hooks if self._resumes(hook)]
-        names = self.reader.resolve_hooks(
-            [
-                *(f"blocks.{layer}.hook_resid_pre" for layer in (0, *map(_layer_of, inside))),
-                *(hook for hook in inside if hook.endswith(_STREAM)),
-                *(name for name in self._attention_hooks if name.endswith(("k", "v"))),
-            ]
-        )
-        runs = (partial(self.reader.model, tokens) for tokens, _ in self._batches)
-        clean: dict[str, Tensor] = {}
-        for (_, slots), seen in zip(self._batches, self.reader.capture(names, runs), strict=True):
-            for name, values in zip(names, seen, strict=True):
-                if name not in clean:
-                    clean[name] = values.new_empty(self._n_slots, *values.shape[2:])
-                clean[name][slots] = values
-        return clean
 
     def _slots(self, strings: Indices, length: int) -> Int[Tensor, "site token"]:
         slots = self._firsts[strings, None] + np.arange(length)

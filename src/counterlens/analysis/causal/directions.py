@@ -15,6 +15,7 @@ from counterlens.options import CausalTarget
 # squares (about one string that differs by a step) and the fit has strings to spare.
 _MIN_SQUARES = 0.5
 _MIN_SPARE = 3
+_ERASED_VALUES = 4  # the values nearest zero are erased one by one, as well as the trend
 
 
 class Design:
@@ -36,6 +37,7 @@ class Design:
         columns = [counters, counters != 0] if held is None else [counters, counters != 0, held]
         self.regressors = self.centred(torch.from_numpy(np.hstack(columns)).double())
         self.gram = self.products(self.regressors)
+        self._concepts: dict[tuple[int, CausalTarget], Tensor] = {}
 
     @cached_property
     def configurations(self) -> Int[Tensor, " row"]:
@@ -68,6 +70,17 @@ class Design:
         return torch.stack(
             [self.regressors[rows].T @ centred[rows].double() for rows in self.by_position]
         )
+
+    def concept(self, counter: int, target: CausalTarget) -> Float[Tensor, "row column"]:
+        """What `erase` removes: the target less its cell means, in columns of unit variance."""
+        if (counter, target) not in self._concepts:
+            values = self.strings.counters[:, counter, None]
+            nearest = sorted(np.unique(values), key=abs)[:_ERASED_VALUES]
+            columns = values != 0 if target == "nonzero" else np.hstack([values, values == nearest])
+            centred = self.centred(torch.from_numpy(columns).double())
+            spread = centred.square().mean(0).sqrt()
+            self._concepts[counter, target] = (centred / spread)[:, spread > 0]
+        return self._concepts[counter, target]
 
     def regression(self, counter: int, target: CausalTarget) -> "Regression":
         """On the target, and on each other counter's value and whether that is zero."""

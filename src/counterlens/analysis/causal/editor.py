@@ -17,7 +17,6 @@ from counterlens.options import CausalTarget
 PLACEBOS = 20
 Places = Int[np.ndarray, " row"]
 Basis = Float[Tensor, "rank feature"]
-_ERASED_VALUES = 4  # the values nearest zero are erased one by one, as well as the trend
 
 
 class Eraser(NamedTuple):
@@ -80,8 +79,7 @@ class Editor:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             from concept_erasure import LeaceFitter  # it uses torch.jit
 
-        concept = self.design.centred(_concept(self.design.strings.counters[:, counter], target))
-        concept = concept[:, concept.any(0)]
+        concept = self.design.concept(counter, target)
         if self.inert or not concept.shape[1]:
             return Eraser(torch.zeros(0, self.width), torch.zeros(0, self.width))
         # The defaults leave some of the concept behind: shrinkage blurs the small directions in
@@ -95,7 +93,7 @@ class Editor:
             svd_tol=1e-4,
         )
         fitter.n, fitter.sigma_xx_ = torch.tensor(len(concept)), self._scatter
-        fitter.sigma_xz_ = self._centred.T @ (concept / concept.std(0))
+        fitter.sigma_xz_ = self._centred.T @ concept
         kept = fitter.eraser.proj_left.any(0)
         write, mixing = torch.linalg.qr(fitter.eraser.proj_left[:, kept])
         return Eraser(self._widen(mixing @ fitter.eraser.proj_right[kept]), self._widen(write.T))
@@ -131,10 +129,3 @@ class Editor:
 
     def _widen(self, vectors: Float[Tensor, "n varying"]) -> Float[Tensor, "n feature"]:
         return torch.zeros(len(vectors), self.width).index_copy_(1, self._varying, vectors.float())
-
-
-def _concept(values: Int[np.ndarray, " row"], target: CausalTarget) -> Float[Tensor, "row column"]:
-    if target == "nonzero":
-        return torch.from_numpy(values != 0).double()[:, None]
-    nearest = np.array(sorted(np.unique(values), key=abs)[:_ERASED_VALUES])
-    return torch.from_numpy(np.column_stack([values, values[:, None] == nearest])).double()

@@ -54,7 +54,7 @@ def heads(
         stream = study.activations(hooks)
         writing, rows, means = Writing(study.fitted, chosen), [], {}
         for layer in track(layers, "Reading heads"):
-            (_, before, _), (hook, z, _) = next(stream), next(stream)
+            (_, before), (hook, z) = next(stream), next(stream)
             weights = output_weights(reader.model, layer).detach().float().cpu()
             z = z.unflatten(1, weights.shape[:2])
             for head in range(len(weights)):
@@ -62,7 +62,7 @@ def heads(
                     means[layer, head] = _replacing(hook, head, z[:, head].mean(0), reader.offset)
             rows += [{"layer": layer, **row} for row in writing.by_head(before, z, weights)]
         ablated = study.tried.first(_ABLATED_SHARE * study.effort.erased)
-        score = _scorer(study, ablated, *next(stream)[:2], chosen, options.seed)
+        score = _scorer(study, ablated, *next(stream), chosen, options.seed)
         intact = score(())
         drops = {head: intact - score(hooks) for head, hooks in track(means.items(), "Ablating")}
         uniformity = _uniformity(reader, ablated.corpus)

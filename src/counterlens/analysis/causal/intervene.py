@@ -12,7 +12,7 @@ from counterlens.analysis.causal import sites
 from counterlens.analysis.causal.directions import Design
 from counterlens.analysis.causal.editor import Editor
 from counterlens.analysis.causal.outputs import Answers, outputs_by_counter
-from counterlens.analysis.causal.study import Activations, Study, plan_study
+from counterlens.analysis.causal.study import Study, plan_study
 from counterlens.analysis.causal.trials import Trial
 from counterlens.analysis.inputs import pick_counters
 from counterlens.analysis.intervals import resample_weights
@@ -53,14 +53,12 @@ def run_trials(
     counters = pick_counters(reader.language, options.counters)
     study = plan_study(reader, strings, options.seed)
     design = Design(study.fitted)
-    clean = reader.answers(study.tried.corpus)
-    erased = study.tried.first(study.effort.erased).corpus
-    trials = list(_plan_trials(study, design, clean, erased, counters, options))
-    decisive = {trial: _can_tell(trial, clean) for trial in trials}
-    runners = runner(reader, study.tried.corpus, hooks), runner(reader, erased, hooks)
+    tried = runner(reader, study.tried.corpus, hooks)
+    trials = list(_plan_trials(study, design, tried.answers, counters, options))
+    decisive = {trial: _can_tell(trial, tried.answers) for trial in trials}
     rows = []
-    for hook, fitted, tried in track(study.activations(hooks), "Editing", len(hooks)):
-        answers = _run(hook, Editor(design, hook, fitted), tried, trials, *runners, options.seed)
+    for hook, fitted in track(study.activations(hooks), "Editing", len(hooks)):
+        answers = _run(hook, Editor(design, hook, fitted), trials, tried, options.seed)
         final = _only_readout_follows(reader, hook)
         for trial in trials:
             found = trial.measure(*answers[trial])
@@ -82,14 +80,10 @@ def run_trials(
 
 
 def _plan_trials(
-    study: Study,
-    design: Design,
-    clean: Answers,
-    erased: Corpus,
-    counters: list[int],
-    options: InterveneOptions,
+    study: Study, design: Design, clean: Answers, counters: list[int], options: InterveneOptions
 ) -> Iterator[Trial]:
     tried, cap = study.tried, study.effort.sites
+    erased = tried.first(study.effort.erased).corpus
     outputs = outputs_by_counter(study.reader, tried)
     truth = study.reader.language.answers(study.reader.task, tried.states, tried.counters)
     right = (clean == truth).all(1)
@@ -120,18 +114,13 @@ def _plan_trials(
 
 
 def _run(
-    hook: str,
-    editor: Editor,
-    activations: Activations,
-    trials: list[Trial],
-    tried: Resumer,
-    erased: Resumer,
-    seed: int,
+    hook: str, editor: Editor, trials: list[Trial], tried: Resumer, seed: int
 ) -> dict[Trial, tuple[Answers, Answers]]:
     """Each trial's answers under its edit and under its placebo. A hook's edits run together."""
     answers = {trial: (trial.clean, trial.clean) for trial in trials}
     if editor.inert:
         return answers
+    activations = tried.activations(hook)
     deltas = {trial: trial.deltas(editor, activations, seed) for trial in trials}
     active = [trial for trial in trials if deltas[trial].any()]
     if local := [trial for trial in active if trial.method != "erase"]:
@@ -141,7 +130,7 @@ def _run(
         parts = np.split(found, np.cumsum([len(side) for side in rows]))
         answers.update(zip(local, zip(parts[::2], parts[1::2], strict=False), strict=True))
     if whole := [trial for trial in active if trial.method == "erase"]:
-        found = erased.everywhere(hook, torch.cat([deltas[trial] for trial in whole]))
+        found = tried.everywhere(hook, torch.cat([deltas[trial] for trial in whole]))
         for trial, edited, placebo in zip(whole, found[::2], found[1::2], strict=True):
             answers[trial] = edited[trial.sites.rows], placebo[trial.sites.rows]
     return answers
@@ -160,7 +149,8 @@ def _can_tell(trial: Trial, clean: Answers) -> bool:
 def _only_readout_follows(reader: Reader, hook: str) -> bool:
     """Past the last nonlinearity, an edit just moves an answer that is already computed."""
     config = reader.model.cfg
-    part = "attn.hook_z" if config.attn_only else "mlp.hook_post"
-    last = f"blocks.{config.n_layers - 1}.{part}"
-    points = reader.model.hook_dict
+    points, block = reader.model.hook_dict, f"blocks.{config.n_layers - 1}."
+    # A mixture of experts has no single hidden layer.
+    mlp = "mlp.hook_post" if block + "mlp.hook_post" in points else "hook_mlp_out"
+    last = block + ("attn.hook_z" if config.attn_only else mlp)
     return points[hook] is points[last] or reader.resolve_hooks([hook, last])[0] == last

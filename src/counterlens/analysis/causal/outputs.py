@@ -32,9 +32,10 @@ class Outputs:
         self, nonzero: Bool[np.ndarray, " site"], rows: Rows, answers: Answers
     ) -> Bool[np.ndarray, " site"]:
         """Whether the counter's outputs are all those of a nonzero (or else a zero) counter."""
-        expected = np.where(nonzero[:, None], self.if_nonzero[rows], self.if_zero[rows])
+        expected = self.if_zero.take(rows, axis=0)
+        expected[nonzero] = self.if_nonzero.take(rows[nonzero], axis=0)
         agree = (answers != 0) == (expected != 0) if self.numeric else answers == expected
-        return np.all(agree | ~self.own[rows], axis=1)
+        return np.all(agree | ~self.own.take(rows, axis=0), axis=1)
 
     def balanced_accuracy(self, answers: Answers) -> float:
         """On the first rows, as many as there are answers. NaN unless both cases occur."""

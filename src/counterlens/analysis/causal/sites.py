@@ -48,9 +48,7 @@ def descents(
     for depth, deeper in pairwise(depths):
         here, there = eligible & (size == depth), eligible & (size == deeper)
         # With one pair of brackets, depths k and k + 1 never share a position.
-        rows, partners = _pairs(
-            corpus, kinds, here, there, (0, rng.choice([-1, 1], len(size))), cap, rng
-        )
+        rows, partners = _pairs(corpus, kinds, here, there, cap, rng, nearby=True)
         if groups and min(n_strings(corpus, rows), n_strings(corpus, partners)) < MIN_STRINGS:
             break
         groups += [(side, False, -depth * sign[side]) for side in (rows, partners)]
@@ -66,7 +64,7 @@ def swaps(
     for donor_nonzero in (True, False):
         donates = (outputs.values != 0) == donor_nonzero
         takers, givers = eligible & ~donates, eligible & donates
-        rows, donors = _pairs(corpus, corpus.symbols, takers, givers, (0,), cap, rng)
+        rows, donors = _pairs(corpus, corpus.symbols, takers, givers, cap, rng)
         groups.append((rows, donor_nonzero, donors))
     return _join(groups)
 
@@ -92,23 +90,24 @@ def _pairs(
     kinds: Int[np.ndarray, " row"],
     left: Eligible,
     right: Eligible,
-    shifts: tuple[int | Int[np.ndarray, " row"], ...],
     cap: int,
     rng: np.random.Generator,
+    *,
+    nearby: bool = False,
 ) -> tuple[Rows, Rows]:
-    """Rows of `left`, each with a random one of `right` of its kind, at the first of `shifts`
-    from its position that has any."""
+    """Rows of `left`, each with a random one of `right` of its kind, at its position or,
+    failing that and if `nearby`, next to it."""
     keys = kinds * (np.int64(corpus.lengths.max()) + 1) + corpus.positions
     rows, candidates = np.flatnonzero(left), np.flatnonzero(right)
-    candidates = candidates[np.argsort(keys[candidates], kind="stable")]
-    partners = np.full(len(keys), -1)
-    for shift in reversed(shifts):
-        wanted = (keys + shift)[rows]
-        low, high = (np.searchsorted(keys[candidates], wanted, side) for side in ("left", "right"))
-        found = high > low
-        partners[rows[found]] = candidates[rng.integers(low[found], high[found])]
-    chosen = _some(partners >= 0, cap, rng)
-    return chosen, partners[chosen]
+    # A spare key ends each kind, so a shift past either end of the strings finds nothing.
+    counts = np.bincount(keys[candidates], minlength=keys.max() + 2)
+    wanted = keys[rows]
+    if nearby:
+        wanted += (counts[wanted] == 0) * rng.choice([-1, 1], len(rows))
+    chosen = _some(counts[wanted] > 0, cap, rng)
+    ends = np.cumsum(counts)[wanted[chosen]]
+    by_key = candidates[np.argsort(keys[candidates], kind="stable")]
+    return rows[chosen], by_key[rng.integers(ends - counts[wanted[chosen]], ends)]
 
 
 def _join(groups: list[tuple[Rows, bool, Rows]]) -> Sites:

@@ -28,7 +28,9 @@ class Effort:
 
 
 _SMALL_MODEL = 250_000  # parameters
-_THOROUGH = Effort(fitted=3000, tried=2000, erased=200, sites=1000)
+_LONG_STRING = 100  # tokens; past this mean length, fewer strings are taken, down to _FEWEST
+_FEWEST = 60
+_THOROUGH = Effort(fitted=2000, tried=2000, erased=200, sites=1000)
 _SPARING = Effort(fitted=1000, tried=250, erased=50, sites=100)
 
 
@@ -51,12 +53,10 @@ class Study:
     tried: Labelled
     effort: Effort
 
-    def activations(self, hooks: Sequence[str]) -> Iterator[tuple[str, Activations, Activations]]:
-        """Each hook, with its activations on the fitted and the tried strings."""
-        n_fitted = len(self.fitted.states)
-        for hook, values in collect(self.reader, self.fitted.corpus + self.tried.corpus, hooks):
-            values = values.cpu()
-            yield hook, values[:n_fitted], values[n_fitted:]
+    def activations(self, hooks: Sequence[str]) -> Iterator[tuple[str, Activations]]:
+        """Each hook, with its activations on the fitted strings."""
+        for hook, values in collect(self.reader, self.fitted.corpus, hooks):
+            yield hook, values.cpu()
 
 
 def plan_study(reader: Reader, strings: Iterable[String] | None, seed: int) -> Study:
@@ -67,11 +67,12 @@ def plan_study(reader: Reader, strings: Iterable[String] | None, seed: int) -> S
     size = sum(parameter.numel() for parameter in reader.model.parameters())
     effort = _THOROUGH if size <= _SMALL_MODEL else _SPARING
     rng = np.random.default_rng(seed)
+    shrink = min(1, _LONG_STRING / corpus.lengths.mean())
 
     def some(among: Int[np.ndarray, " string"], cap: int) -> Labelled:
         # Copies of a string would pass for independent evidence.
         distinct = among[np.unique(corpus.hashes[among], return_index=True)[1]]
-        chosen = rng.permutation(distinct)[:cap]
+        chosen = rng.permutation(distinct)[: max(int(cap * shrink), _FEWEST)]
         rows = corpus.rows_of(chosen)
         return Labelled(corpus.select(chosen), trace.states[rows], trace.counters[rows])
 

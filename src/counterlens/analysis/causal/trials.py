@@ -94,6 +94,7 @@ class Trial:
                 for of in (cells[hits], cells)
             ]
         )
+        # Through torch, whose threads the model is using anyway.
         totals = torch.from_numpy(weights) @ torch.from_numpy(counts).float()
         return _ratio(*np.hsplit(totals.double().numpy(), 2))
 

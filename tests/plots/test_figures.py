@@ -92,10 +92,21 @@ def test_targets_are_ranked_by_r2_above_the_lookup_table(full):
 
 def test_effects_tell_used_from_unused_from_unknown(full):
     figure = plots.effect_by_hook(full, target="depth", **ONE)
-    marker = named(figure, "steer").marker
-    assert marker.symbol == ("circle-open", "circle", "circle-open")
-    assert marker.opacity[0] == 1 > marker.opacity[2]
+    no, yes, unknown = (
+        next(figure.select_traces({"name": f"steer, used: {verdict}"}))
+        for verdict in ("no", "yes", "cannot tell")
+    )
+    assert (yes.y, yes.marker.symbol, no.marker.symbol) == ((0.8,), "circle", "circle-open")
+    assert unknown.opacity < no.opacity
     assert set(named(figure, "placebo").y) == {0.01}
+
+
+def test_heads_that_count_are_ticked_and_idle_ones_left_out(full):
+    assert plots.head_roles(full, **ONE).layout.yaxis.ticktext[0] == "✓ layer 0 head 0"
+    idle = full.heads.copy()
+    idle.loc[idle["head"] == 1, ["writes", "probe_drop", "output_drop", "adds (", "adds )"]] = 0
+    figure = plots.head_roles(replace(full, heads=idle), **ONE)
+    assert len(figure.data[0].z) == 1 and "1 idle head" in figure.layout.annotations[0].text
 
 
 def test_confusion_rows_are_shares_of_a_true_depth(full):

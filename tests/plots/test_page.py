@@ -69,6 +69,15 @@ def test_an_empty_verdict_is_never_a_no(small, readable, learned, said, unsaid):
     assert said in findings and not re.search(unsaid, findings)
 
 
+def test_a_counter_that_only_a_large_probe_reads_is_flagged(invent):
+    result = invent(counters=1, whole=False)
+    assert "No linear probe" not in opening(result)
+    large = result.scores.probe_layers > 1
+    scores = result.scores.assign(readable=large.astype("boolean"), validation=large * 1.0)
+    words = opening(replace(result, scores=scores))
+    assert "a 2-layer probe has" in words and "No linear probe reads it" in words
+
+
 def test_a_shortfall_and_the_published_protocol_are_marked(invent, small):
     words = opening(invent(protocol="published", recognition=0.9899, whole=False))
     assert "98.9% of 2,000 unseen strings ⚠ falls short" in words
@@ -107,7 +116,7 @@ def test_a_sweep_is_summarised_by_setting(swept):
     assert section_ids(swept) == ["verdicts", "axes", "settings", "data"]
     words = opening(swept)
     assert "Across 12 models" in words and words.count("3 of 3") == 8
-    assert words.count("falls short") == 1
+    assert words.count("falls short") == 1 and "99% recognition: 1 of 12 models" in words
     assert "bos=False dyck1 · counter 0 3 of 3 3 of 3 83.3% lowest 50% ⚠ falls short" in words
 
 

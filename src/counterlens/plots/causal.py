@@ -1,15 +1,16 @@
 """Panels of causal tests: edits at each hook, and what each head does."""
 
-import pandas as pd
+from dataclasses import replace
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View
-from counterlens.plots.wording import CANNOT_TELL, number, verdict, with_interval
+from counterlens.plots.view import Slice, View, groups
+from counterlens.plots.wording import CANNOT_TELL, counted, number, verdict, with_interval
 
 _METHOD_SYMBOLS = {"steer": "circle", "swap": "diamond", "erase": "square"}
 _HEAD_MEASURES = ["writes", "uniformity", "probe_drop", "output_drop"]
-_FAINT = 0.3
+_FAINT = 0.45
+_IDLE = 0.005  # a head with nothing above this would show a row of 0.00
 
 
 def effects(view: View) -> list[Panel]:
@@ -33,31 +34,30 @@ def effects(view: View) -> list[Panel]:
 
 
 def _edits(part: Slice, hooks: list[str]) -> list[Spec]:
-    traces = []
-    beside = {method: 0.25 * (place - 1) for place, method in enumerate(_METHOD_SYMBOLS)}
-    x = part.rows["hook"].map(hooks.index).astype(float) + part.rows["method"].map(beside)
-    for method, symbol in _METHOD_SYMBOLS.items():
-        chosen = (part.rows["method"] == method).to_numpy()
-        rows = part.rows[chosen]
-        if rows.empty:
-            continue
+    beside = {method: 0.27 * (place - 1) for place, method in enumerate(_METHOD_SYMBOLS)}
+    edits = part.rows.assign(
+        x=part.rows["hook"].map(hooks.index).astype(float) + part.rows["method"].map(beside),
+        verdict=[verdict(used) for used in part.rows["used"]],
+    )
+    traces = [
+        marks.legend_entry(method, INK, _METHOD_SYMBOLS[method])
+        for method in edits["method"].unique()
+    ]
+    for key, rows in groups(edits, ["method", "verdict"]):
         trace = marks.series(
-            method,
-            x[chosen],
+            f"{key['method']}, used: {key['verdict']}",
+            rows["x"],
             rows["effect"],
             part.colour,
             details=[_edit_details(row) for row in rows.to_dict("records")],
-            symbol=[symbol + ("" if used else "-open") for used in rows["used"].fillna(False)],
+            symbol=_METHOD_SYMBOLS[key["method"]] + ("" if key["verdict"] == "yes" else "-open"),
             size=8,
             joined=False,
             legend=False,
         )
-        trace["marker"]["opacity"] = [_FAINT if pd.isna(used) else 1 for used in rows["used"]]
-        traces += [
-            marks.whiskers(trace, rows["low"], rows["high"]),
-            marks.legend_entry(method, INK, symbol),
-        ]
-    placebo = part.rows["placebo"]
+        opacity = _FAINT if key["verdict"] == CANNOT_TELL else 1
+        traces.append(marks.whiskers(trace, rows["low"], rows["high"]) | {"opacity": opacity})
+    x, placebo = edits["x"], edits["placebo"]
     dashes = marks.series("placebo", x, placebo, marks.GREY, symbol="line-ew-open", joined=False)
     return [*traces, dashes]
 
@@ -83,7 +83,13 @@ def heads(view: View) -> list[Panel]:
             f"{'✓ ' if counts else ''}layer {layer} head {head}"
             for layer, head, counts in rows[["layer", "head", "counts"]].fillna(False).to_numpy()
         ]
+        # Most heads of a Tracr model are empty. The busiest head stays, even if it is idle.
+        activity = cells.drop(columns="uniformity").abs().max(axis=1).fillna(0)
+        cells = cells[activity >= min(_IDLE, activity.max())]
+        idle = len(rows) - len(cells)
         texts = cells.map(lambda value: number(value, 2))
         plot = marks.grid(cells.abs().fillna(0), texts, part.colour, cell_width=40)
-        panels.append(part.panel(plot, "✓ marks a head that counts"))
+        plot = replace(plot, height=plot.height + 35)  # its column labels slant
+        left_out = f"; {counted(idle, 'idle head')} left out" if idle else ""
+        panels.append(part.panel(plot, f"✓ marks a head that counts{left_out}"))
     return panels

@@ -37,7 +37,7 @@ def series(
     *,
     details: Sequence[str] | None = None,
     dash: str = "solid",
-    symbol: str | list[str] = "circle",
+    symbol: str = "circle",
     size: int = 7,
     joined: bool = True,
     legend: bool = True,
@@ -83,7 +83,8 @@ def whiskers(trace: Spec, low: Iterable[float], high: Iterable[float]) -> Spec:
 def baseline(column: str, x: Iterable[Any], y: Iterable[Any], name: str = "", **style: Any) -> Spec:
     dash, symbol = _BASELINE_STYLES[column]
     name = name or BASELINES.get(column, column)
-    return series(name, x, y, GREY, dash=dash, symbol=symbol, **{"size": 5} | style)
+    style.setdefault("size", 5)
+    return series(name, x, y, GREY, dash=dash, symbol=symbol, **style)
 
 
 def baselines(rows: pd.DataFrame, x: Sequence[Any], **style: Any) -> list[Spec]:

@@ -34,8 +34,7 @@ def render(result: Result) -> str:
     return environment.get_template("report.html.j2").render(
         signature=SIGNATURE,
         summary=sentences.summary(view),
-        notes=result.settings.get("notes", ()),
-        published=(result.scores["protocol"] == "published").any(),
+        cautions=sentences.cautions(view.result),
         sweep=view.summarised,
         edited=not result.effects.empty,
         verdicts=tables.sweep_verdicts(view) if view.summarised else tables.verdicts(view),

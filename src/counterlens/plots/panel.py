@@ -36,7 +36,7 @@ TEMPLATE: Spec = {
         "yaxis": _AXIS,
     }
 }
-_ROW_GAP = 130  # pixels between rows of a Figure: tick labels, an axis title, the next title
+_ROW_GAP = 150  # pixels between rows of a Figure: tick labels, an axis title, the next title
 
 
 @dataclass(frozen=True)
@@ -67,15 +67,18 @@ class Panel:
 
 def combine(panels: Sequence[Panel], columns: int = 2) -> go.Figure:
     columns = min(columns, len(panels))
-    rows = -(-len(panels) // columns)
-    height = rows * (max(panel.plot.height for panel in panels) + _ROW_GAP // 2)
+    starts = range(0, len(panels), columns)
+    heights = [max(panel.plot.height for panel in panels[at : at + columns]) for at in starts]
+    height = sum(heights) + len(heights) * _ROW_GAP // 2
     figure = make_subplots(
-        rows,
+        len(heights),
         columns,
         subplot_titles=[panel.heading for panel in panels],
+        row_heights=heights,
+        horizontal_spacing=0.14,
         vertical_spacing=_ROW_GAP / height,
     )
-    figure.update_annotations(font_size=12)
+    figure.update_annotations(font_size=12, yshift=22)  # above labels on top of a plot
     in_legend = set()
     for index, panel in enumerate(panels):
         cell = {"row": index // columns + 1, "col": index % columns + 1}
@@ -87,4 +90,4 @@ def combine(panels: Sequence[Panel], columns: int = 2) -> go.Figure:
             figure.add_trace(trace, **cell)
         figure.update_xaxes(panel.plot.xaxis, **cell)
         figure.update_yaxes(panel.plot.yaxis, **cell)
-    return figure.update_layout(template=TEMPLATE, height=height + 40, margin_t=50)
+    return figure.update_layout(template=TEMPLATE, height=height + 20, margin_t=64)

@@ -4,7 +4,7 @@ import pandas as pd
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View, matching
+from counterlens.plots.view import Slice, View, best, matching
 from counterlens.plots.wording import UNITS, number, probe_size, short_hook, verdict, with_interval
 
 
@@ -72,11 +72,6 @@ def by_target(view: View) -> list[Panel]:
         plot = marks.grid(r2.fillna(0), texts, part.colour, cell_width=58)
         panels.append(part.panel(plot, "R² of a linear regression (rank at that hook)"))
     return panels
-
-
-def best(rows: pd.DataFrame) -> pd.Series:
-    """The row chosen on the inner validation split, never on the scored one."""
-    return rows.sort_values("validation", ascending=False, kind="stable").iloc[0]
 
 
 def _rank(rank: float) -> str:

@@ -16,6 +16,8 @@ class Section:
     menu: str = ""
     """The label of the menu that picks among the panels' choices, where there is one."""
     wide: bool = False
+    limit: int = 6
+    """Panels shown until the reader asks for all."""
     remarks: list[tuple[dict[str, str], str]] = field(default_factory=list)
     table: tables.Table | None = None
 
@@ -34,7 +36,7 @@ def _paper(view: View) -> list[Section]:
             "does, so its line should meet the paper's; the strict protocol scores real tokens of "
             "unseen strings, and counts only as far as it rises above the grey baselines.",
             comparison.with_paper(view),
-            table=tables.plain("comparison", view.result.comparison),
+            table=tables.plain("comparison", view.result.comparison, filters=["language"]),
         )
     ]
 
@@ -48,6 +50,7 @@ def _sweep(view: View) -> list[Section]:
             "the worst seed to the best and its baselines in grey; a cross marks a model that did "
             "not learn its task.",
             sweep.by_axis(view),
+            limit=12,
         ),
         Section(
             "settings",
@@ -105,17 +108,18 @@ def _causes(view: View) -> list[Section]:
         Section(
             "effects",
             "Is it used?",
-            "A marker is filled where an edit changes the output by clearly more than random edits "
-            "of the same size do (the grey dash), and leaves the other counters alone.",
+            "A marker is filled where an edit changes the output clearly more than random edits of "
+            "its size (the grey dash) and spares the other counters, and faint where that test "
+            "cannot tell, however large its effect.",
             causal.effects(view),
             menu="Edit",
         ),
         Section(
             "heads",
             "How it is updated",
-            "A counting head writes the counter's direction, attends uniformly, adds opposite "
-            "amounts for opening and closing symbols, and costs the probe or the output accuracy "
-            "when it is mean-ablated.",
+            "For each head: its share of the counter's direction, how uniform its attention is, "
+            "what the probe and the output lose when it is mean-ablated, and what each symbol adds "
+            "through it.",
             causal.heads(view),
         ),
     ]
@@ -142,8 +146,8 @@ def _failures(view: View) -> list[Section]:
             "beyond",
             "Longer and deeper strings",
             "Full lines are strings beyond those that the probe was fitted on, and faint ones the "
-            "usual held-out strings: a probe that drops while the model's output holds has not "
-            "found what the model relies on.",
+            "usual held-out strings; the model's output can hold where the probe drops, since it "
+            "may need less than the exact depth.",
             failures.generalisation(view),
             menu="Scored on",
         ),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from counterlens.plots.view import View, groups, matching
+from counterlens.plots.view import View, best, groups, matching
 from counterlens.plots.wording import (
     BASELINES,
     PUBLISHED,
@@ -17,6 +17,7 @@ from counterlens.plots.wording import (
     probe_size,
     with_interval,
 )
+from counterlens.results.result import Result
 
 Row = Mapping[str, Any]
 _MOST_NAMES = 4
@@ -47,9 +48,37 @@ def _tally(where: str, rows: pd.DataFrame) -> str:
     return f"{where}, {target} is {listed(clauses)}."
 
 
-def finding(row: Row, edited: bool) -> str:
+def cautions(result: Result) -> list[str]:
+    """What a reader must know before trusting the summary."""
+    found = list(result.settings.get("notes", ()))
+    if short := result.models["falls_short"].sum():
+        found.append(
+            f"Short of 99% recognition: {short} of {counted(len(result.models), 'model')}. Probes "
+            "of a model that has not learned its task say little about how that task is done."
+        )
+    if (result.scores["protocol"] == "published").any():
+        found.append(
+            f"Scores marked “{PUBLISHED}” include the padding and split rows, not strings. They "
+            "check the paper's table, and do not show that a model keeps a counter."
+        )
+    return found
+
+
+def finding(view: View, row: Row, edited: bool) -> str:
     """What a row of `headlines` says; `edited` is whether the counter had causal tests."""
-    return " ".join(filter(None, [_readable(row), _learned(row), _used(row) if edited else ""]))
+    parts = [_readable(row), _learned(row), _not_linear(view, row), _used(row) if edited else ""]
+    return " ".join(filter(None, parts))
+
+
+def _not_linear(view: View, row: Row) -> str:
+    """A large probe can work a counter out for itself, so say when only a large one reads it."""
+    probes = view.about("scores", row, "counter", "target", "kind", "protocol")
+    linear = matching(probes, {"probe_layers": 1})
+    if pd.isna(row["readable"]) or not row["readable"] or linear.empty:
+        return ""
+    if linear["readable"].fillna(True).any():
+        return ""
+    return f"No linear probe reads it: the best has {number(best(linear)['score'])}."
 
 
 def _readable(row: Row) -> str:

@@ -5,8 +5,7 @@ import pandas as pd
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.scores import best
-from counterlens.plots.view import Slice, View, groups
+from counterlens.plots.view import Slice, View, best, groups
 from counterlens.plots.wording import BASELINES, UNITS, counted, number, setting
 
 _BAND = 0.7  # the share of an axis step over which the settings of one value are spread
@@ -27,15 +26,15 @@ def by_axis(view: View) -> list[Panel]:
     table = view.headlines
     table = table.assign(short=[view.falls_short(row) for row in table.to_dict("records")])
     panels = []
-    for axis in setting_axes(view) or ["seed"]:
-        for key, rows in groups(table, ["protocol", "language", "counter", "target", "kind"]):
+    for key, rows in groups(table, ["protocol", "language", "counter", "target", "kind"]):
+        for axis in setting_axes(view) or ["seed"]:
             labels = rows[axis].drop_duplicates()
             if pd.api.types.is_numeric_dtype(labels):
                 labels = labels.sort_values()
-            rows = rows.assign(place=pd.Index(labels).get_indexer(rows[axis]))
+            placed = rows.assign(place=pd.Index(labels).get_indexer(rows[axis]))
             names = ["default" if pd.isna(label) else label for label in labels]
             xaxis = marks.named_axis(names, axis, most=13)
-            plot = marks.unit_plot(_spread(view, rows), xaxis, UNITS[key["kind"]], height=340)
+            plot = marks.unit_plot(_spread(view, placed), xaxis, UNITS[key["kind"]], height=340)
             note = f"by {axis}, at each model's best hook"
             panels.append(Slice(view, key, rows).panel(plot, note, free=("target",)))
     return panels
@@ -64,8 +63,8 @@ def _spread(view: View, rows: pd.DataFrame) -> list[Spec]:
         table["model"] = "probe"
     for key, own in groups(table, ["model"]):
         name, colour = key["model"], view.colours.get(key["model"], INK)
-        details = list(own["details"])
-        trace = marks.series(name, own["x"], own["score"], colour, details=details, joined=alone)
+        texts = list(own["details"])
+        trace = marks.series(name, own["x"], own["score"], colour, details=texts, joined=alone)
         traces.append(marks.whiskers(trace, own["low"], own["high"]) | {"legendrank": 1})
     if failures:
         x, y = zip(*failures, strict=True)

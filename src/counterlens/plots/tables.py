@@ -8,7 +8,7 @@ import pandas as pd
 
 from counterlens.plots import sentences
 from counterlens.plots.sweep import setting_axes, setting_name
-from counterlens.plots.view import View, groups, tags
+from counterlens.plots.view import FILTERS, View, groups, tags
 from counterlens.plots.wording import (
     BASELINES,
     CANNOT_TELL,
@@ -54,7 +54,7 @@ def verdicts(view: View) -> Table:
                 Cell(row["model"], "name", where, _warnings(row), part.colour),
                 *(_verdict(row[name], tested=name != "used" or edited) for name in shown),
                 _recognition(view, row),
-                Cell(sentences.finding(row, edited), "sentence"),
+                Cell(sentences.finding(view, row, edited), "sentence"),
             ]
             rows.append((tags(row, _HEADLINE_FILTERS), cells))
     return Table("verdicts", ["Model", *shown.values(), "Recognition", "Finding"], rows)
@@ -82,11 +82,11 @@ def sweep_verdicts(view: View) -> Table:
     return Table("verdicts", ["Setting", *shown.values(), "Recognition", "Score", *baselines], rows)
 
 
-def plain(name: str, table: pd.DataFrame) -> Table:
+def plain(name: str, table: pd.DataFrame, filters: Sequence[str] = tuple(FILTERS)) -> Table:
     """One of the result's tables as it is, to three decimals."""
     styles = {column: _style(table[column]) for column in table}
     rows = [
-        (tags(row), [Cell(_WRITERS[style](row[name]), style) for name, style in styles.items()])
+        (tags(row, filters), [Cell(_WRITERS[how](row[key]), how) for key, how in styles.items()])
         for row in table.to_dict("records")
     ]
     return Table(name, list(table.columns), rows)

@@ -22,7 +22,7 @@ def literal(text: object) -> str:
     return html.escape(str(text), quote=False).replace("$", "&#36;")
 
 
-def number(value: float, digits: int = 3) -> str:
+def number(value: float | None, digits: int = 3) -> str:
     return "–" if pd.isna(value) else f"{value:z.{digits}f}"
 
 

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 import torch
@@ -13,17 +15,19 @@ def rng():
 
 def test_copies_of_a_string_fall_in_one_part(dyck1):
     strings = dyck1.sample(1500)
-    fit, validation, test = (p.strings() for p in split(dyck1.encode(strings * 2), rng()))
+    parts = split(dyck1.encode(strings * 2), rng())
+    fit, validation, test = (part.strings() for part in parts[:3])
     assert (len(fit), len(validation), len(test)) == (2400, 150, 150)
     assert sorted([*set(fit), *validation, *test]) == sorted(strings)
 
 
 @pytest.mark.parametrize(("count", "fitted"), [(1, 1), (99, 99), (200, 180)])
 def test_a_small_corpus_is_validated_on_its_training_strings(dyck1, count, fitted):
-    parts = split(dyck1.encode(dyck1.sample(count)), rng())
-    assert len(parts.fit) == fitted
-    assert parts.validation is parts.fit
-    assert (parts.test is parts.fit) == (fitted == count)
+    parts = split(dyck1.encode(dyck1.sample(count) * 3), rng())
+    fit = set(parts.fit.strings())
+    assert len(fit) == fitted
+    assert sorted(parts.validation.strings()) == sorted(fit)
+    assert parts.test_is_held_out == fit.isdisjoint(parts.test.strings()) == (fitted < count)
 
 
 @pytest.mark.parametrize("name", ["dyck1", "anbn"])
@@ -35,13 +39,28 @@ def test_the_status_task_samples_illegal_strings_too(name):
     assert set(statuses) == set("TPF")
 
 
-@pytest.mark.parametrize(("order", "size"), [("shuffled", 32), ("bucketed", 200)])
-def test_an_epoch_holds_every_string_once_with_its_labels(shuffle2, order, size):
+def labelled(language, strings):
+    return Examples(language, "depth", language.encode(strings), torch.device("cpu"))
+
+
+def strings_in(batches, language):
+    """The strings of some batches, once their labels are checked."""
+    found = []
+    for batch in batches:
+        for symbols, answers, real in zip(*batch, strict=True):
+            found.append("".join(language.alphabet[symbol] for symbol in symbols[real].tolist()))
+            assert answers[real].tolist() == language.counters(found[-1]).tolist()
+    return found
+
+
+def test_an_epoch_holds_every_string_once(shuffle2):
     strings = shuffle2.sample(100)
-    examples = Examples(shuffle2, "depth", shuffle2.encode(strings), torch.device("cpu"))
-    batches, seen = getattr(examples, order)(size, rng()), []
-    while len(seen) < len(strings):
-        for symbols, answers, real in zip(*next(batches), strict=True):
-            seen.append("".join(shuffle2.alphabet[symbol] for symbol in symbols[real]))
-            assert answers[real].tolist() == shuffle2.counters(seen[-1]).tolist()
-    assert sorted(seen) == sorted(strings)
+    epoch = islice(labelled(shuffle2, strings).shuffled(32, rng()), 4)
+    assert sorted(strings_in(epoch, shuffle2)) == sorted(strings)
+
+
+def test_bucketed_batches_hold_little_padding(shuffle2):
+    batches = list(islice(labelled(shuffle2, shuffle2.sample(2000)).bucketed(400, rng()), 20))
+    assert len(strings_in(batches, shuffle2)) > 100
+    assert all(350 <= batch.real.sum() <= 450 for batch in batches)
+    assert torch.cat([batch.real.flatten() for batch in batches]).float().mean() > 0.95

@@ -56,9 +56,13 @@ class Examples:
                 yield self.batch(order[start : start + size])
 
     def bucketed(self, tokens: int, rng: np.random.Generator) -> Iterator[Batch]:
-        """Batches of about `tokens` tokens in strings of similar length, epoch after epoch."""
+        """Endless batches of about `tokens` tokens, each in strings of similar length.
+
+        A string is drawn in proportion to its length, since a model masters long ones last.
+        """
+        chances = self.corpus.lengths / self.corpus.lengths.sum()
         while True:
-            groups = self._by_length(tokens, rng.permutation(len(self)))
+            groups = self._by_length(tokens, rng.choice(len(self), len(self), p=chances))
             for group in rng.permutation(len(groups)):
                 yield self.batch(groups[group])
 

@@ -45,7 +45,10 @@ def train(language: Language, *, strings: Iterable[String] | None = None, **opti
     _check_size(architecture, settings, len(parts.fit))
 
     with torch.inference_mode(False), torch.enable_grad():
-        fit, validation, test = (Examples(language, settings.task, part, device) for part in parts)
+        fit, validation, test = (
+            Examples(language, settings.task, part, device)
+            for part in (parts.fit, parts.validation, parts.test)
+        )
         network = Network(architecture, initial_weights(architecture, settings.seed), device)
         if settings.recipe == "paper":
             run = recipes.paper(network, fit, settings.steps, rng)
@@ -66,7 +69,7 @@ def train(language: Language, *, strings: Iterable[String] | None = None, **opti
                 "steps": steps,
                 "recognition": recognition,
                 "recognition_strings": len(test),
-                "recognition_held_out": parts.test is not parts.fit,
+                "recognition_held_out": parts.test_is_held_out,
             },
             snapshots=kept,
         )
@@ -142,7 +145,7 @@ def _check_size(architecture: Architecture, settings: TrainOptions, strings: int
 def _warn_of_shortfall(
     language: Language, settings: TrainOptions, parts: Parts, recognition: float
 ) -> None:
-    judged = "training" if parts.test is parts.fit else "held-out"
+    judged = "held-out" if parts.test_is_held_out else "training"
     warnings.warn(
         f"the {language.name} model gets {recognition:.1%} of {len(parts.test):,} {judged} strings "
         f"wholly right on the {settings.task!r} task, short of {RECOGNISED:.0%}; "

@@ -17,12 +17,13 @@ MIN_VALIDATION = 100  # fewer could not tell 99% from 100%
 class Parts(NamedTuple):
     """The strings that give the gradient, that decide when to stop, and that are reported on.
 
-    A part that the corpus cannot spare is `fit` itself.
+    Where the corpus cannot spare a part, the distinct strings of `fit` stand in for it.
     """
 
     fit: Corpus
     validation: Corpus
     test: Corpus
+    test_is_held_out: bool
 
 
 def gather(
@@ -49,4 +50,5 @@ def split(corpus: Corpus, rng: np.random.Generator) -> Parts:
     sizes = [tenth if tenth >= least else 0 for least in (MIN_VALIDATION, MIN_TEST)]
     *held_out, rest = np.split(rng.permutation(len(firsts)), np.cumsum(sizes))
     fit = corpus.select(np.flatnonzero(np.isin(copy_of, rest)))
-    return Parts(fit, *(corpus.select(firsts[part]) if len(part) else fit for part in held_out))
+    validation, test = (corpus.select(firsts[part if len(part) else rest]) for part in held_out)
+    return Parts(fit, validation, test, test_is_held_out=tenth >= MIN_TEST)

@@ -85,8 +85,8 @@ def test_score_by_size_passes_over_a_hook_with_one_size(full):
 
 def test_targets_are_ranked_by_r2_above_the_lookup_table(full):
     figure = plots.target_ranking(full, **ONE)
-    assert figure.layout.xaxis.ticktext == ("depth_per_position", "depth")
-    assert figure.data[0].text[0] == ["<b>0.90 (1)</b>", "0.50 (2)"]
+    assert figure.layout.xaxis.ticktext == ("depth", "depth_per_<br>position")
+    assert figure.data[0].text[0] == ["0.50 (2)", "<b>0.90 (1)</b>"]
     assert figure.data[0].text[-1] == ["0.25", "0.25"]
 
 

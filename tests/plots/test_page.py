@@ -38,8 +38,9 @@ def test_the_opening_says_what_where_and_against_what(invent):
     words = opening(result)
     assert "readable for 2 of 2 counters, learned for 2 and used for 1." in words
     assert (
-        f"readable at blocks.0.hook_resid_mid: a linear probe has accuracy {chosen.score:.3f} "
-        f"({chosen.low:.3f} to {chosen.high:.3f}), against 0.350 for token and position and 0.200 "
+        f"readable, best at blocks.0.hook_resid_mid: a linear probe has accuracy "
+        f"{chosen.score:.3f} ({chosen.low:.3f} to {chosen.high:.3f}), "
+        "against 0.350 for token and position and 0.200 "
         "for majority. It counts as learned: an untrained twin has 0.450. The model uses the depth "
         "at blocks.0.hook_resid_mid."
     ) in words

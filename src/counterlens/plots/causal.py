@@ -27,7 +27,7 @@ def effects(view: View) -> list[Panel]:
             marks.legend_entry("open: not used", INK, "circle-open"),
             marks.legend_entry(f"faint: {CANNOT_TELL}", INK, "circle-open") | {"opacity": _FAINT},
         ]
-        plot = marks.unit_plot(traces, marks.hook_axis(hooks), "effect", height=340)
+        plot = marks.unit_plot(traces, marks.hook_axis(hooks), "effect", height=370)
         target = part.key["target"]
         panels.append(part.panel(plot, f"edits of {target}", choice=target, free=("target",)))
     return panels
@@ -88,8 +88,8 @@ def heads(view: View) -> list[Panel]:
         cells = cells[activity >= min(_IDLE, activity.max())]
         idle = len(rows) - len(cells)
         texts = cells.map(lambda value: number(value, 2))
-        plot = marks.grid(cells.abs().fillna(0), texts, part.colour, cell_width=40)
-        plot = replace(plot, height=plot.height + 35)  # its column labels slant
+        plot = marks.grid(cells.abs(), texts, part.colour, cell_width=40)
+        plot = replace(plot, height=plot.height + 25)  # its column labels slant
         left_out = f"; {counted(idle, 'idle head')} left out" if idle else ""
         panels.append(part.panel(plot, f"✓ marks a head that counts{left_out}"))
     return panels

@@ -96,9 +96,9 @@ def confusion(view: View) -> list[Panel]:
         counts = part.rows.groupby(["depth", "decoded"])["rows"].sum().unstack()
         counts = counts.reindex(index=depths, columns=depths).astype(float).fillna(0)
         shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
-        details = counts.map(lambda count: counted(int(count), "row"))
-        texts = shares.map(lambda share: "")
-        grid = marks.grid(shares, texts, part.colour, details=details)
+        details = pd.DataFrame([[counted(int(n), "row") for n in row] for row in counts.to_numpy()])
+        blank = pd.DataFrame("", index=depths, columns=depths)
+        grid = marks.grid(shares, blank, part.colour, details=details)
         plot = Plot(
             grid.traces,
             marks.named_axis(list(depths), "decoded depth", most=13),
@@ -118,11 +118,11 @@ def strings(view: View) -> list[Panel]:
         rows = part.rows
         tokens = part.key["string"].split(" ")
         truth = rows["depth"].iloc[0].split(" ")
-        cells = np.array([truth, *(decoded.split(" ") for decoded in rows["decoded"])])
-        labels = ["true depth", *map(short_hook, rows["hook"])]
-        texts = pd.DataFrame(cells, index=labels, columns=tokens)
-        texts.iloc[0] = [f"<b>{depth}</b>" for depth in truth]
+        cells = np.array([truth, *(row.split(" ") for row in rows["decoded"])], dtype=object)
         wrong = pd.DataFrame(0.8 * (cells != cells[0]))
+        cells[0] = [f"<b>{depth}</b>" for depth in truth]
+        labels = ["true depth", *map(short_hook, rows["hook"])]
+        texts = pd.DataFrame(cells, index=labels, columns=tokens, dtype=object)
         plot = marks.grid(wrong, texts, part.colour, cell_width=18)
         on_top = plot.xaxis | {"side": "top", "tickfont": {"family": "monospace", "size": 14}}
         plot = replace(plot, xaxis=on_top, height=plot.height - 25)

@@ -125,7 +125,6 @@ def grid(
     *,
     details: pd.DataFrame | None = None,
     across: str = "",
-    down: str = "",
     cell_width: int = 44,
 ) -> Plot:
     """A heat map from white at 0 to `colour` at 1, labelled by the index and columns of `texts`.
@@ -135,8 +134,8 @@ def grid(
     rows, columns = texts.shape
     trace = {
         "type": "heatmap",
-        "z": [values(row) for row in shades.round(4).to_numpy()],
-        "text": texts.fillna("").to_numpy().tolist(),
+        "z": np.nan_to_num(shades.to_numpy(dtype=float)).round(4).tolist(),
+        "text": texts.to_numpy(dtype=object, na_value="").tolist(),
         "texttemplate": "%{text}",
         "textfont": {"size": 11, "color": INK},
         "hoverinfo": "skip",
@@ -148,15 +147,26 @@ def grid(
         "ygap": 1,
     }
     if details is not None:
-        trace |= {"hovertext": details.fillna("").to_numpy().tolist(), "hoverinfo": "text"}
-    yaxis = named_axis(list(texts.index), down, most=rows)
+        trace |= {
+            "hovertext": details.to_numpy(dtype=object, na_value="").tolist(),
+            "hoverinfo": "text",
+        }
+    xaxis = named_axis(list(texts.columns), across, most=columns)
+    xaxis["ticktext"] = ["<br>".join(map(literal, _lines(str(name)))) for name in texts.columns]
+    yaxis = named_axis(list(texts.index), most=rows)
     return Plot(
         [trace],
-        named_axis(list(texts.columns), across, most=columns),
+        xaxis | {"ticklabeloverflow": "allow"},
         yaxis | {"range": yaxis["range"][::-1], "showgrid": False, "autotickangles": [0]},
         height=22 * rows + 80,
         min_width=cell_width * columns + 40 + 6 * max(len(str(label)) for label in texts.index),
     )
+
+
+def _lines(label: str) -> list[str]:
+    """A long column label in two lines, broken at its last underscore or space."""
+    at = max(label.rfind("_"), label.rfind(" ")) + 1
+    return [label[:at], label[at:]] if at and len(label) > 9 else [label]
 
 
 def _tint(colour: str) -> str:

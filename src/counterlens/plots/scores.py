@@ -62,14 +62,13 @@ def by_target(view: View) -> list[Panel]:
         if rows["target"].nunique() < 2:
             continue
         r2 = marks.spread(rows, "hook", "target", rows["r2"]).rename(index=short_hook)
-        r2 = r2[r2.max().sort_values(ascending=False, kind="stable").index]
         ranks = r2.round(2).rank(axis=1, ascending=False, method="min")
         texts = r2.map(lambda value: number(value, 2)) + ranks.map(_rank)
         texts = texts.mask(ranks == 1, "<b>" + texts + "</b>")
         lookup = rows.groupby("target")["r2_token_position"].first()
         texts.loc["token and position"] = lookup.map(lambda value: number(value, 2))
         r2.loc["token and position"] = float("nan")
-        plot = marks.grid(r2.fillna(0), texts, part.colour, cell_width=58)
+        plot = marks.grid(r2, texts, part.colour, cell_width=58)
         panels.append(part.panel(plot, "R² of a linear regression (rank at that hook)"))
     return panels
 

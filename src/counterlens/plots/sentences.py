@@ -95,7 +95,7 @@ def _readable(row: Row) -> str:
         why = "too little held-out data" if len(measured) == 2 else "a baseline is missing"
         return f"Cannot tell whether {target} is readable ({why}): at {hook}, {evidence}."
     if row["readable"]:
-        return f"The {target} is readable at {hook}: {evidence}."
+        return f"The {target} is readable, best at {hook}: {evidence}."
     return f"The {target} is not readable: at the best hook, {hook}, {evidence}."
 
 

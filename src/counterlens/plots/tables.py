@@ -68,13 +68,14 @@ def sweep_verdicts(view: View) -> Table:
     for key, seeds in groups(view.headlines, keys):
         where = f"{key['language']} · counter {key['counter']}"
         low, high = seeds["score"].min(), seeds["score"].max()
+        spread = f"{number(low)} to {number(high)}" if len(seeds) > 1 else "one seed"
         cells = [
             Cell(
                 setting_name(view, key), "name", where, _warnings(key), view.colours[key["model"]]
             ),
             *(_tally(seeds[name]) for name in shown),
             _sweep_recognition(view, seeds),
-            Cell(number(seeds["score"].mean()), "number", f"{number(low)} to {number(high)}"),
+            Cell(number(seeds["score"].mean()), "number", spread),
             *(Cell(number(seeds[name].mean()), "number") for name in BASELINES),
         ]
         rows.append((tags(key, _HEADLINE_FILTERS), cells))
@@ -140,4 +141,5 @@ def _sweep_recognition(view: View, seeds: pd.DataFrame) -> Cell:
     rates = seeds["recognition"].dropna()
     if rates.empty:
         return Cell("not measured", warnings=warnings)
-    return Cell(percent(rates.mean()), "rate", f"lowest {percent(rates.min())}", warnings)
+    lowest = f"lowest {percent(rates.min())}" if len(rates) > 1 else ""
+    return Cell(percent(rates.mean()), "rate", lowest, warnings)

@@ -127,9 +127,15 @@ class View:
         return matching(self.result.tables[table], {n: key[n] for n in names if n in key})
 
     def falls_short(self, key: Any) -> bool:
-        if "model" not in key or self.result.models.empty:
-            return False
-        return bool(self.about("models", key)["falls_short"].fillna(False).any())
+        """Whether any model that `key` names is short of its task."""
+        names = [name for name in self.result.model_key if name in key]
+        return "model" in key and any(
+            all(str(model[name]) == str(key[name]) for name in names) for model in self._short
+        )
+
+    @cached_property
+    def _short(self) -> list[dict[str, Any]]:
+        return matching(self.result.models, {"falls_short": True}).to_dict("records")
 
     def slices(self, table: pd.DataFrame, *by: str, first: Sequence[str] = ()) -> Iterator[Slice]:
         """A slice for each model and each value of `first` and `by`; models end up side by side."""

@@ -55,6 +55,12 @@ def test_hooks_keep_their_running_order_past_ten_layers(invent):
     assert len(figure.data[0].z[0]) == 6
 
 
+@pytest.mark.parametrize(("protocol", "marks"), [("strict", ["", "✓"]), ("published", ["?", "?"])])
+def test_the_heat_map_marks_readable_and_undecided_cells(invent, protocol, marks):
+    cells = plots.score_heatmap(invent(protocol=protocol, whole=False), **LINEAR).data[0].text
+    assert [row[0][5:] for row in cells[:2]] == marks
+
+
 def test_a_selection_does_not_change_a_colour(invent):
     result = concat([invent(name, whole=False) for name in ("mine", "yours")])
     both = plots.score_by_hook(result, counter=0, **LINEAR)

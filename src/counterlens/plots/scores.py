@@ -5,7 +5,17 @@ import pandas as pd
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
 from counterlens.plots.view import Slice, View, best, matching
-from counterlens.plots.wording import UNITS, number, probe_size, short_hook, verdict, with_interval
+from counterlens.plots.wording import (
+    CANNOT_TELL,
+    UNITS,
+    number,
+    probe_size,
+    short_hook,
+    verdict,
+    with_interval,
+)
+
+_TICKS = {"yes": " ✓", "no": "", CANNOT_TELL: " ?"}
 
 
 def by_hook(view: View) -> list[Panel]:
@@ -23,7 +33,7 @@ def by_counter(view: View) -> list[Panel]:
     panels = []
     for part in view.slices(view.table("scores"), first=("target", "kind", "probe_layers")):
         rows = part.rows
-        ticks = rows["readable"].fillna(False).map({True: " ✓", False: ""})
+        ticks = [_TICKS[verdict(readable)] for readable in rows["readable"]]
         texts = rows["score"].map(lambda score: number(score, 2)) + ticks
         shades, texts, details = (
             marks.spread(rows, "hook", "counter", cells).rename(index=short_hook)

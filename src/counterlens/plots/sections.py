@@ -82,7 +82,7 @@ def _scores(view: View) -> list[Section]:
         Section(
             "counters",
             "Hook by counter",
-            "Darker cells score higher, but only those with a ✓ beat their baselines.",
+            "Darker cells score higher; ✓ marks those that are readable, and ? cannot tell.",
             scores.by_counter(view),
         ),
         Section(

@@ -1,3 +1,4 @@
+from . import plots as plots
 from .analysis.causal.edit import edit as edit
 from .analysis.causal.heads import heads as heads
 from .analysis.causal.intervene import intervene as intervene

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from counterlens.analysis.inputs import max_depths, prepare
 from counterlens.languages.corpus import Corpus, String, numbered
 from counterlens.languages.language import Language
 from counterlens.languages.machine import STATUS_NAMES, Trace
+from counterlens.subjects.card import RECOGNISED
 from counterlens.subjects.reader import Reader
 from counterlens.subjects.subject import bind
-
-_ENOUGH = 0.99
 
 
 def evaluate(
@@ -69,7 +68,7 @@ def summarise(table: pd.DataFrame) -> dict[str, Any]:
         "strings": len(fresh),
         "recognition_seen": float(table.correct[seen].mean()),
         "strings_seen": int(seen.sum()),
-        "falls_short": bool(judged.correct.mean() < _ENOUGH),
+        "falls_short": bool(judged.correct.mean() < RECOGNISED),
     }
     for name in STATUS_NAMES if "tokens_T" in table else ():
         tokens = judged[f"tokens_{name}"]
@@ -79,16 +78,24 @@ def summarise(table: pd.DataFrame) -> dict[str, Any]:
 
 
 def assess(
-    reader: Reader, corpus: Corpus, trace: Trace, seed: int
+    reader: Reader, corpus: Corpus, judged: Int[np.ndarray, " string"], seed: int
 ) -> tuple[dict[str, Any], Bool[np.ndarray, " row"] | None]:
-    """The model's row of `Result.models`, and the rows of a legal corpus that it gets right."""
+    """The model's row of `Result.models` on the strings `judged` of a legal corpus, and which of
+    the corpus's rows it is seen to get right."""
     if reader.decoder is None:
         return describe(reader, None), None
-    truth = reader.language.answers(reader.task, trace.states, trace.counters)
-    right = (reader.answers(corpus) == truth).all(axis=1)
+    chosen, rows = corpus.select(judged), corpus.rows_of(judged)
+    right = np.zeros(len(corpus.symbols), dtype=bool)
+    right[rows] = _right(reader, chosen, reader.language.trace(chosen))[1]
     if reader.task == "status":
-        return describe(reader, _table(reader, _with_mistakes(reader, corpus, seed))), right
-    return describe(reader, _outcomes(reader, corpus, right)), right
+        return describe(reader, _table(reader, _with_mistakes(reader, chosen, seed))), right
+    return describe(reader, _outcomes(reader, chosen, right[rows])), right
+
+
+def _right(reader: Reader, corpus: Corpus, trace: Trace) -> tuple[np.ndarray, np.ndarray]:
+    """The true answers, and the rows at which the model gives them."""
+    truth = reader.language.answers(reader.task, trace.states, trace.counters)
+    return truth, (reader.answers(corpus) == truth).all(axis=1)
 
 
 def _corpus(reader: Reader, strings: Iterable[String] | None, seed: int) -> Corpus:
@@ -106,8 +113,7 @@ def _with_mistakes(reader: Reader, corpus: Corpus, seed: int) -> Corpus:
 def _table(reader: Reader, corpus: Corpus) -> pd.DataFrame:
     is_status = reader.task == "status"
     trace = reader.language.trace(corpus, None if is_status else numbered)
-    truth = reader.language.answers(reader.task, trace.states, trace.counters)
-    right = (reader.answers(corpus) == truth).all(axis=1)
+    truth, right = _right(reader, corpus, trace)
     table = pd.DataFrame(
         {
             "string": corpus.strings(),

@@ -67,13 +67,18 @@ def compare(
     for rival in label(layout.strings, trace.counters, rivals, counters):
         columns.append(replace(rival, values=rival.values.astype(np.float32)))
     study = Study(layout, columns, settings, readers[0].device)
+    # With test strings, the model is judged where the probe is.
+    test_owners = np.unique(layout.corpus.owners[layout.scored])
+    judged = np.arange(len(every)) if given is None else test_owners
     probed = []
     for model, reader, its_hooks in zip(models.values(), readers, hooks, strict=True):
+        wants_twin = "untrained" in settings.baselines
+        twin = _twin(model, reader, settings.seed) if wants_twin else None
         with lent(reader):
-            summary, right = assess(reader, layout.strings, trace, settings.seed)
+            summary, right = assess(reader, every, judged, settings.seed)
             readings = study.read(reader, its_hooks)
-        if "untrained" in settings.baselines:
-            readings = _beside_twin(study, readings, _twin(model, reader, settings.seed))
+        if twin:
+            readings = _beside_twin(study, readings, twin)
         probed.append(Probed(reader, readings, summary, right))
     scored_on = "held-out" if given is None else _how_other(layout, trace.counters)
     result = tabulate(study, probed, scored_on, language=language.name, strings=len(corpus))

@@ -83,6 +83,9 @@ def _gather(grid: Grid, ends: Ends, failures: list[tuple[str, str]]) -> Result |
         if isinstance(end := ends[place.cell.key], Result)
     ]
     settings = {"sweep": grid.settings, "cells": len(grid.places), "failed_cells": dict(failures)}
+    if failures:
+        missing = f"{len(failures)} of {len(grid.places)} cells failed and are missing here"
+        settings["notes"] = [f"{missing}; cells.csv gives the causes."]
     return replace(concat(parts), settings=settings) if parts else None
 
 

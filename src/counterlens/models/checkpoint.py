@@ -28,11 +28,10 @@ from counterlens.models.checkpoint_file import (
 )
 from counterlens.options import Checked, Positions, check
 from counterlens.subjects.backend import Model
-from counterlens.subjects.card import Architecture, Weights
+from counterlens.subjects.card import RECOGNISED, Architecture, Weights
 from counterlens.subjects.subject import bind
 
 TRIAL_STRINGS = 300
-GOOD_RECOGNITION = 0.99
 CLEARLY_BETTER = 0.25  # a gain in recognition that shows the settings given to be wrong
 MAX_HEADS_TRIED = 32
 
@@ -66,7 +65,7 @@ def import_checkpoint(
     max_len = min(DEFAULT_MAX_LEN, len(checkpoint.tensors.get(POSITIONS, ())) or DEFAULT_MAX_LEN)
     trial = language.encode(language.sample_up_to(TRIAL_STRINGS, max_len=max_len, sampler=sampler))
     recognition = _recognition(model, language, trial)
-    if recognition < GOOD_RECOGNITION:
+    if recognition < RECOGNISED:
         found = f"with {settings}, {path} recognises {recognition:.1%} of {language.name} strings"
         best, best_recognition = _best_settings(checkpoint, language, trial)
         rival = f"with {best} it recognises {best_recognition:.1%}"

@@ -11,6 +11,7 @@ from jaxtyping import UInt64
 from counterlens.languages.language import Language
 from counterlens.options import Checked, Norm, Positions, Task
 
+RECOGNISED = 0.99  # a model that gets fewer strings wholly right falls short
 Weights = dict[str, torch.Tensor]  # under HookedTransformer's parameter names and shapes
 
 

@@ -1,5 +1,7 @@
 """Fit one probe to each column of labels."""
 
+from collections.abc import Iterable
+
 import torch
 from jaxtyping import Shaped
 from torch import Tensor
@@ -9,7 +11,7 @@ from counterlens.options import Kind, Recipe
 from counterlens.probes.logistic import fit_logistic
 from counterlens.probes.mlp import fit_mlp
 from counterlens.probes.paper import fit_as_paper
-from counterlens.probes.probe import Probe
+from counterlens.probes.probe import Layer, Probe, predict
 from counterlens.probes.regression import fit_least_squares
 from counterlens.probes.rows import Rows
 from counterlens.probes.whitening import require_finite
@@ -17,6 +19,9 @@ from counterlens.probes.whitening import require_finite
 __all__ = ["Rows", "fit_probes"]
 
 HIDDEN_WIDTH = 128
+# With fewer rows than this to a direction, a linear probe also tries each of RIDGES.
+SCARCE_ROWS = 50
+RIDGES = (1e3, 1e2, 1e1, 1e0, 1e-1)
 
 
 @torch.no_grad()
@@ -26,45 +31,54 @@ def fit_probes(
     """A probe for each column, which is the same whatever other columns come with it."""
     if not len(fit):
         raise InputError("there are no rows to fit a probe on")
-    require_finite(validation.inputs, "activations")
     require_finite(fit.labels, "labels")
     require_finite(validation.labels, "labels")
     device = fit.inputs.device
-    columns = zip(fit.labels.to(device).T, validation.labels.to(device).T, strict=True)
-    return [
-        _fit_column(fit, labels, validation.inputs.to(device), held, kind, layers, recipe, seed)
-        for labels, held in columns
-    ]
+    held_inputs = validation.inputs.to(device)
+    probes = []
+    for labels, held in zip(fit.labels.to(device).T, validation.labels.to(device).T, strict=True):
+        candidates = _candidates(fit, labels.contiguous(), kind, layers, recipe, seed)
+        probes.append(_best(candidates, Rows(held_inputs, held[:, None])))
+    return probes
 
 
-def _fit_column(
-    fit: Rows,
-    labels: Shaped[Tensor, " row"],
-    held_inputs: Tensor,
-    held_labels: Shaped[Tensor, " held"],
-    kind: Kind,
-    depth: int,
-    recipe: Recipe,
-    seed: int,
-) -> Probe:
-    mean = fit.whitening.mean
+def _candidates(
+    fit: Rows, labels: Shaped[Tensor, " row"], kind: Kind, depth: int, recipe: Recipe, seed: int
+) -> list[Probe]:
+    """One probe, or where it may overfit, several to choose from."""
+    mean, rank = fit.whitening.mean, fit.whitening.rank
     if kind == "classify":
-        classes, targets = labels.unique(return_inverse=True)
-        held = torch.searchsorted(classes, held_labels.contiguous()).clamp_(max=len(classes) - 1)
-        outputs = len(classes)
+        classes, targets = labels.long().unique(return_inverse=True)
+        outputs, constant = len(classes), len(classes) == 1
     else:
-        classes, outputs = None, 1
-        centre, spread = labels.float().mean(), labels.float().std(correction=0).clamp(min=1e-30)
-        targets, held = (labels.float() - centre) / spread, (held_labels.float() - centre) / spread
+        centre, spread = labels.float().mean(), labels.float().std(correction=0)
+        targets = (labels.float() - centre) / spread
+        classes, outputs, constant = None, 1, bool(spread == 0)
     widths = [len(mean), *[HIDDEN_WIDTH] * (depth - 1), outputs]
-    if recipe == "paper":
-        layers, mean = fit_as_paper(fit.inputs, targets, widths, seed), torch.zeros_like(mean)
+    ridges = RIDGES if len(fit) < SCARCE_ROWS * rank else ()
+
+    fits: Iterable[list[Layer]]
+    if constant or not rank:
+        bias = mean.new_zeros(1) if classes is None else (targets.bincount() / len(fit)).log()
+        fits = [[(mean.new_zeros(outputs, len(mean)), bias)]]
+    elif recipe == "paper":
+        fits, mean = [fit_as_paper(fit.inputs, targets, widths, seed)], torch.zeros_like(mean)
     elif depth > 1:
-        layers = fit_mlp(fit, targets, Rows(held_inputs, held[:, None]), widths, seed)
+        fits = [fit_mlp(fit, targets, None, widths, seed)]
     elif kind == "classify":
-        layers = [fit_logistic(fit, targets, outputs)]
+        fits = ([layer] for layer in fit_logistic(fit, targets, outputs, ridges, seed))
     else:
-        layers = [fit_least_squares(fit, targets)]
+        fits = ([layer] for layer in fit_least_squares(fit, targets, ridges))
     if kind == "regress":
-        layers[-1] = layers[-1][0] * spread, layers[-1][1] * spread + centre
-    return Probe(mean, layers, classes)
+        fits = ([*rest, (w * spread, b * spread + centre)] for *rest, (w, b) in fits)
+    return [Probe(mean, layers, classes) for layers in fits]
+
+
+def _best(candidates: list[Probe], validation: Rows) -> Probe:
+    """The first of the probes that score highest."""
+    if len(candidates) == 1 or not len(validation):
+        return candidates[0]
+    answers = predict(candidates, validation.inputs)
+    if answers.is_floating_point():
+        return candidates[int((answers - validation.labels).square().sum(0).argmin())]
+    return candidates[int((answers == validation.labels).sum(0).argmax())]

@@ -39,6 +39,15 @@ class Rows:
         """The same activations, and the work already done on them, under other labels."""
         return Rows(self.inputs, labels, self._shared)
 
+    def centred(self, rows: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen feature"]:
+        return self.inputs.index_select(0, rows).sub_(self.whitening.mean)
+
+    def project(
+        self, rows: Int[Tensor, " chosen"], basis: Float[Tensor, "feature axis"]
+    ) -> Float[Tensor, "chosen axis"]:
+        chunks = rows.split(chunk_rows(len(basis), rows.device))
+        return torch.cat([self.centred(chunk) @ basis for chunk in chunks])
+
     @property
     def whitening(self) -> Whitening:
         if "whitening" not in self._shared:

@@ -31,6 +31,12 @@ class Whitening:
     def rank(self) -> int:
         return self.matrix.shape[1]
 
+    @property
+    def raw_penalty(self) -> Float[Tensor, " rank"]:
+        """What a ridge on the unwhitened weights charges each axis, relative to the median."""
+        sizes = self.matrix.square().sum(0)
+        return sizes / sizes.median()
+
 
 def whiten(inputs: Float[Tensor, "row feature"]) -> Whitening:
     """Estimated on the first rows, so a preconditioner: the solvers go on to use every row."""

@@ -6,6 +6,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from counterlens.probes.probe import Layer
 from counterlens.probes.softmax_loss import Sample
 
 # The start is the best pairing of a floor on the within-class variance and a scale of logits.
@@ -22,6 +23,10 @@ class Start:
     penalty: Float[Tensor, " axis"]
     """What the ridge charges each axis."""
     point: Float[Tensor, "label axis"]
+
+    def layer(self, point: Float[Tensor, "label axis"]) -> Layer:
+        """A point as weights on centred activations, and biases."""
+        return point[:, 1:] @ self.basis.T, point[:, 0]
 
 
 def discriminant_start(pilot: Sample) -> Start:

@@ -55,7 +55,8 @@ def _candidates(
         targets = (labels.float() - centre) / spread
         classes, outputs, constant = None, 1, bool(spread == 0)
     widths = [len(mean), *[HIDDEN_WIDTH] * (depth - 1), outputs]
-    ridges = RIDGES if len(fit) < SCARCE_ROWS * rank else ()
+    scarce = len(fit) < SCARCE_ROWS * rank
+    ridges = RIDGES if scarce else ()
 
     fits: Iterable[list[Layer]]
     if constant or not rank:
@@ -64,7 +65,7 @@ def _candidates(
     elif recipe == "paper":
         fits, mean = [fit_as_paper(fit.inputs, targets, widths, seed)], torch.zeros_like(mean)
     elif depth > 1:
-        fits = [fit_mlp(fit, targets, None, widths, seed)]
+        fits = fit_mlp(fit, targets, widths, scarce, seed)
     elif kind == "classify":
         fits = ([layer] for layer in fit_logistic(fit, targets, outputs, ridges, seed))
     else:

@@ -11,10 +11,8 @@ from counterlens.probes.curvature import Curvature
 from counterlens.probes.discriminant import Start, discriminant_start
 from counterlens.probes.probe import Layer
 from counterlens.probes.rows import Rows
-from counterlens.probes.softmax_loss import Sample
+from counterlens.probes.softmax_loss import PILOT_ROWS, Sample, pilot_size
 
-FIRST_ROWS = 4096
-FIRST_ROWS_PER_AXIS = 40
 GROWTH = 4
 CURVATURE_ROWS = 16_384
 # Just enough to keep separable classes finite. Like every ridge here, it is divided by the rows.
@@ -41,7 +39,7 @@ def fit_logistic(
     """The maximum-likelihood classifier, then one for each of the falling `ridges`."""
     whitening = fit.whitening
     whole = Sample.of_all(fit, labels, classes)
-    size = max(FIRST_ROWS, FIRST_ROWS_PER_AXIS * whitening.rank)
+    size = pilot_size(fit)
     sample = whole.about(size, seed)
     descent = _Descent(discriminant_start(sample), seed)
     while sample is not whole:
@@ -50,13 +48,13 @@ def fit_logistic(
         size *= GROWTH
         sample = whole.about(size, seed)
     descent.run(whole, len(fit), RIDGE, TOLERANCE)
-    yield descent.layer(descent.point)
+    yield descent.start.layer(descent.point)
 
     penalty = torch.nn.functional.pad(whitening.raw_penalty, (1, 0), value=1e-4)
     descent = _Descent(Start(whitening.matrix, penalty, torch.zeros_like(descent.point)), seed)
     for ridge in ridges:
         descent.run(whole, len(fit), ridge, TOLERANCE)
-        yield descent.layer(descent.point)
+        yield descent.start.layer(descent.point)
 
 
 class _Descent:
@@ -69,9 +67,6 @@ class _Descent:
     def __init__(self, start: Start, seed: int) -> None:
         self.start, self.point, self.seed = start, start.point, seed
         self.damping = DAMPING
-
-    def layer(self, point: Point) -> Layer:
-        return point[:, 1:] @ self.start.basis.T, point[:, 0]
 
     def run(self, sample: Sample, size: int, ridge: float, tolerance: float) -> None:
         """Converge on `sample`, which stands for `size` rows."""
@@ -87,7 +82,7 @@ class _Descent:
                 # Damping by the gradient's size keeps rare classes from exploding far from the
                 # optimum, and vanishes at it.
                 pull = float((gradient.cumsum(0).square() / self.start.penalty).sum().sqrt())
-                rivalries = few.rivalries(self.layer(self.point))
+                rivalries = few.rivalries(self.start.layer(self.point))
                 curvature = Curvature(few, rivalries, self.start, ridge + self.damping * pull)
             step = _direction(gradient, history, curvature)
             promised = -_dot(gradient, step)
@@ -114,19 +109,19 @@ class _Descent:
 
     def _doubtful(self, sample: Sample, size: int) -> Sample:
         """Rows far on the right side of every boundary say little, so most can be left out."""
-        layer = self.layer(self.point)
+        layer = self.start.layer(self.point)
 
         def chances(rows: Sample) -> Float[Tensor, " row"]:
             return (DOUBT_FACTOR * rows.doubts(layer) + SURE_CHANCE * size * rows.weights).clamp(
                 max=1
             )
 
-        if len(sample) < FIRST_ROWS or chances(sample.about(1024, self.seed + 2)).mean() > 0.7:
+        if len(sample) < PILOT_ROWS or chances(sample.about(1024, self.seed + 2)).mean() > 0.7:
             return sample
         return sample.thinned(chances(sample), self.seed + size)
 
     def _objective(self, sample: Sample, ridge: float, point: Point) -> tuple[float, Point]:
-        loss, (weight, bias) = sample.loss(self.layer(point))
+        loss, (weight, bias) = sample.loss(self.start.layer(point))
         gradient = torch.cat([bias[:, None], weight @ self.start.basis], 1)
         gaps = point.diff(dim=0)
         pull = ridge * self.start.penalty * gaps

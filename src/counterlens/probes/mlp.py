@@ -1,31 +1,131 @@
-from itertools import pairwise
+"""Probes with hidden layers: a few hundred large steps on the rows that need them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
+from jaxtyping import Float, Int, Shaped
+from torch import Tensor
+
+from counterlens.probes.discriminant import discriminant_start
+from counterlens.probes.network import Network
+from counterlens.probes.probe import Layer
+from counterlens.probes.rows import Rows
+from counterlens.probes.softmax_loss import Sample, pilot_size
+
+STEPS = {2: 480, 3: 400, 4: 300, 5: 260, 6: 240}
+BATCH = 640
+MIN_BATCH = 128
+RATE = 0.2
+WARM_UP = 0.05
+# A row is drawn in proportion to this plus the root of a linear classifier's doubt about it.
+SURE_CHANCE = 0.05
+# Past this many draws of each row a run may memorise, so shorter runs are offered too.
+SAFE_EPOCHS = 8
+SHORTER_RUNS = (4, 16)
+# Over these steps, a run must get below this share of a constant answer's loss, or it is dropped.
+TRIAL_STEPS = range(12, 24)
+TRIAL_SHARE = 0.99
+LOWEST_LOGIT = -20.0
 
 
-def fit_mlp(fit, targets, validation, widths, seed):
+@dataclass(frozen=True)
+class _Pool:
+    """What batches are drawn from."""
+
+    rows: Int[Tensor, " row"]
+    targets: Shaped[Tensor, " row"]
+    chances: Float[Tensor, " row"]
+    weights: Float[Tensor, " row"]
+    """Undoes the chances, so that the loss is that of all rows alike."""
+    prior: Float[Tensor, " output"]
+    """The best constant output."""
+
+
+def fit_mlp(
+    fit: Rows, targets: Shaped[Tensor, " row"], widths: list[int], scarce: bool, seed: int
+) -> Iterator[list[Layer]]:
+    """The full run's layers, then those of any runs that overfit less.
+
+    Integer `targets` are class indices, and others are standardised values.
+    """
+    whitening = fit.whitening
+    pool = _pool(fit, targets, widths[-1], seed)
+    steps, batch = STEPS[len(widths) - 1], min(BATCH, max(MIN_BATCH, len(fit) // 16))
+    runs = [(whitening.matrix, steps)]
+    if steps * batch > SAFE_EPOCHS * len(fit):
+        runs += [(whitening.matrix, steps // divisor) for divisor in SHORTER_RUNS]
+    if scarce:
+        # Whitening makes every faint direction as easy to memorise as the strong ones.
+        spreads = whitening.raw_penalty.rsqrt()
+        raw = whitening.matrix * spreads / spreads.square().mean().sqrt()
+        runs += [(raw, steps // divisor) for divisor in SHORTER_RUNS]
+    for basis, length in runs:
+        yield _train(fit, pool, basis, widths, (length, batch), seed)
+
+
+def _pool(fit: Rows, targets: Shaped[Tensor, " row"], outputs: int, seed: int) -> _Pool:
+    if targets.is_floating_point():
+        rows, ones = torch.arange(len(fit), device=targets.device), torch.ones_like(targets)
+        return _Pool(rows, targets, ones / len(fit), ones, ones.new_zeros(1))
+    whole = Sample.of_all(fit, targets, outputs)
+    start = discriminant_start(whole.about(pilot_size(fit), seed))
+    need = whole.doubts(start.layer(start.point)).clamp_(min=0).sqrt_().add_(SURE_CHANCE)
+    need /= need @ whole.weights
+    prior = (targets.bincount() / len(fit)).log()
+    return _Pool(whole.rows, whole.labels, need * whole.weights, 1 / need, prior)
+
+
+def _train(
+    fit: Rows,
+    pool: _Pool,
+    basis: Float[Tensor, "feature rank"],
+    widths: list[int],
+    shape: tuple[int, int],
+    seed: int,
+) -> list[Layer]:
+    steps, batch = shape
     generator = torch.Generator().manual_seed(seed)
-    w = fit.whitening
-    widths = [w.rank, *widths[1:]]
-    with torch.enable_grad():
-        layers = [
-            (
-                (torch.randn(o, i, generator=generator) / max(i, 1) ** 0.5).requires_grad_(),
-                torch.zeros(o, requires_grad=True),
-            )
-            for i, o in pairwise(widths)
-        ]
-        optimiser = torch.optim.Adam([p for layer in layers for p in layer], fused=True)
-        for step in range(300):
-            optimiser.param_groups[0]["lr"] = 2e-2 * min((step + 1) / 30, 1 - step / 300)
-            rows = torch.randint(len(fit), (512,), generator=generator)
-            values = (fit.inputs[rows] - w.mean) @ w.matrix
-            for index, layer in enumerate(layers):
-                values = torch.nn.functional.linear(values.relu() if index else values, *layer)
-            optimiser.zero_grad()
-            if targets.is_floating_point():
-                torch.nn.functional.mse_loss(values[:, 0], targets[rows]).backward()
-            else:
-                torch.nn.functional.cross_entropy(values, targets[rows]).backward()
-            optimiser.step()
-    return [(layers[0][0] @ w.matrix.T, layers[0][1]), *layers[1:]]
+    network = Network([basis.shape[1], *widths[1:]], pool.prior, generator)
+    constant = network.layers()
+    peak = RATE / (len(widths) - 2) ** 0.5
+    loss = prior_loss = 0.0
+    for step, picks in enumerate(_draw(pool.chances, steps * batch, generator).split(batch)):
+        targets, weights = pool.targets.take(picks), pool.weights.take(picks) / batch
+        outputs = network.forward(fit.centred(pool.rows.take(picks)) @ basis)
+        if step in TRIAL_STEPS:
+            loss += _loss(outputs, targets, weights)
+            prior_loss += _loss(pool.prior[:, None].expand_as(outputs), targets, weights)
+        elif step == TRIAL_STEPS.stop and loss > TRIAL_SHARE * prior_loss:
+            return _folded(constant, basis)
+        rate = peak * min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP))
+        network.step(_errors(outputs, targets, weights), rate)
+    return _folded(network.layers(), basis)
+
+
+def _draw(chances: Float[Tensor, " row"], count: int, generator: torch.Generator) -> Tensor:
+    """Each row as nearly its share of `count` times as can be, in random order."""
+    ladder = chances.cumsum(0, dtype=torch.float64)
+    marks = (ladder * (count / ladder[-1])).round_().long()
+    picks = torch.repeat_interleave(marks.diff(prepend=marks.new_zeros(1)))
+    return picks.take(torch.randperm(count, generator=generator).to(picks.device))
+
+
+def _loss(outputs: Float[Tensor, "output row"], targets: Tensor, weights: Tensor) -> float:
+    if targets.is_floating_point():
+        return float((outputs[0] - targets).square() @ weights)
+    return -float(outputs.log_softmax(0).gather(0, targets[None])[0] @ weights)
+
+
+def _errors(
+    outputs: Float[Tensor, "output row"], targets: Tensor, weights: Tensor
+) -> Float[Tensor, "output row"]:
+    if targets.is_floating_point():
+        return (outputs - targets).mul_(weights)
+    probabilities = outputs.sub_(outputs.amax(0)).clamp_(min=LOWEST_LOGIT).softmax(0)
+    return probabilities.mul_(weights).scatter_add_(0, targets[None], -weights[None])
+
+
+def _folded(layers: list[Layer], basis: Float[Tensor, "feature rank"]) -> list[Layer]:
+    (weight, bias), *rest = layers
+    return [(weight @ basis.T, bias), *rest]

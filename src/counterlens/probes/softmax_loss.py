@@ -13,6 +13,8 @@ from counterlens.probes.probe import Layer
 from counterlens.probes.rows import Rows
 from counterlens.probes.whitening import chunk_rows
 
+PILOT_ROWS = 4096
+PILOT_ROWS_PER_AXIS = 40
 ROWS_PER_CLASS = 24
 # A sample of up to this many numbers is gathered once; a larger one, a chunk at a time.
 GATHERED_SIZE = 2**23
@@ -20,6 +22,10 @@ GATHERED_SIZE = 2**23
 LOG_2 = math.log(2)
 # Logits further below the best are raised to this, since subnormal numbers are slow.
 LOWEST_LOGIT = -30.0
+
+
+def pilot_size(fit: Rows) -> int:
+    return max(PILOT_ROWS, PILOT_ROWS_PER_AXIS * fit.whitening.rank)
 
 
 @dataclass(frozen=True, eq=False)

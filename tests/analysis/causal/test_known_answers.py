@@ -134,6 +134,13 @@ def test_the_embedding_is_never_used(on_tracr, trained_shuffle2, shuffle2):
         assert (effects["effect"] == 0).all()
 
 
+def test_the_released_models_use_of_depth_shows_before_its_norm(reference, shuffle2):
+    model = cl.import_checkpoint(reference / "shuffle2" / "model.pt", shuffle2, heads=1)
+    strings = cl.read_strings(reference / "shuffle2" / "train.txt", shuffle2)
+    effects = cl.intervene(model, shuffle2, strings, methods="steer", targets="depth")
+    assert effects.query("hook == 'blocks.0.hook_attn_out'")["used"].tolist() == [True, True]
+
+
 def test_heads_names_tracrs_counting_heads_and_no_others(tracr_shuffle2_next, shuffle2):
     model = tracr_shuffle2_next
     # The head that counts a symbol is the first-layer head that attends to that symbol alone.
@@ -145,4 +152,6 @@ def test_heads_names_tracrs_counting_heads_and_no_others(tracr_shuffle2_next, sh
     assert set(counting[["counter", "layer", "head"]].itertuples(index=False)) == expected
     assert counting.groupby("counter")["writes"].sum().tolist() == pytest.approx([1, 1], abs=0.02)
     assert counting["probe_drop"].min() > 0.3 and counting["output_drop"].min() > 0.3
-    assert table[~table["counts"]]["probe_drop"].abs().max() < 0.01
+    # A probe may lean a little on the other counter, but not on heads that write nothing.
+    assert table[~table["counts"]]["probe_drop"].max() < counting["probe_drop"].min() / 3
+    assert (table.query("layer > 0")[["probe_drop", "output_drop"]] == 0).all(axis=None)

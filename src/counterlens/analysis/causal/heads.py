@@ -76,7 +76,7 @@ def heads(
         model=reader.name,
         language=language.name,
         uniformity=[float(uniformity[layer, head]) for layer, head, _ in places],
-        counts=(table["writes"] >= _MIN_SHARE).astype("boolean").mask(~table["tested"]),
+        counts=(table["writes"] >= _MIN_SHARE).astype("boolean").mask(table["writes"].isna()),
     )
     columns = ["model", "language", "counter", "layer", "head", "writes", "uniformity"]
     columns += ["probe_drop", "output_drop", "counts", *(f"adds {s}" for s in language.alphabet)]

@@ -49,7 +49,7 @@ def run_trials(
     runner: Callable[[Reader, Corpus, Sequence[str]], Resumer],
 ) -> pd.DataFrame:
     reader.require_readout()
-    hooks = reader.resolve_hooks(options.hooks)
+    hooks = reader.resolve_hooks(options.hooks or _default_hooks(reader))
     counters = pick_counters(reader.language, options.counters)
     study = plan_study(reader, strings, options.seed)
     design = Design(study.fitted)
@@ -77,6 +77,15 @@ def run_trials(
                 }
             )
     return pd.DataFrame(rows).astype({"used": "boolean"})
+
+
+def _default_hooks(reader: Reader) -> list[str]:
+    """The residual stream. A post-norm stream is curved, so that a straight edit there misses a
+    depth that the model does use; attention's output, just before the norm, is tried as well."""
+    hooks = reader.resolve_hooks(None)
+    if reader.card and reader.card.architecture.norm == "post":
+        hooks += [f"blocks.{layer}.hook_attn_out" for layer in range(reader.model.cfg.n_layers)]
+    return hooks
 
 
 def _plan_trials(

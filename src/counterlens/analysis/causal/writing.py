@@ -48,35 +48,23 @@ class Writing:
         weights: Float[Tensor, "head d_head feature"],
     ) -> Iterator[dict[str, Any]]:
         """A record for each counter and head of one layer, whose input is `stream`."""
-        both = torch.cat([stream, z.flatten(1)], dim=1) if weights.any() else None
-        centred = [d.centred(both[rows]) for rows, d in self._halves] if both is not None else []
-        products = [d.products(x) for (_, d), x in zip(self._halves, centred, strict=False)]
+        both = torch.cat([stream, z.flatten(1)], dim=1)
+        halves = [(design, design.centred(both[rows])) for rows, design in self._halves]
+        products = [design.products(centred) for design, centred in halves]
         for counter, regressions in self._regressions.items():
-            usable = torch.stack([r.determined[: self._n_positions] for r in regressions]).all(0)
-            shares = torch.zeros(len(weights))
-            adds = torch.zeros(len(self._alphabet), len(weights))
-            if not usable.any():
-                shares, adds = shares * torch.nan, adds * torch.nan
-            elif products:
-                slopes = torch.stack(
-                    [
-                        r.direction(p)[: len(usable)]
-                        for r, p in zip(regressions, products, strict=True)
-                    ]
-                )
-                shares, adds = self._attribute(
-                    slopes * usable[:, None], centred[0], weights.double()
-                )
-            for head, (share, added) in enumerate(
-                zip(shares.tolist(), adds.T.tolist(), strict=True)
+            fits = zip(regressions, products, strict=True)
+            slopes = torch.stack([fit.direction(of)[: self._n_positions] for fit, of in fits])
+            shares, adds = self._attribute(slopes, halves[0][1], weights.double())
+            if (
+                not torch.stack([r.determined[: self._n_positions] for r in regressions])
+                .all(0)
+                .any()
             ):
-                yield {
-                    "counter": counter,
-                    "head": head,
-                    "writes": share,
-                    "tested": bool(usable.any()),
-                    **{f"adds {s}": value for s, value in zip(self._alphabet, added, strict=True)},
-                }
+                shares, adds = shares * torch.nan, adds * torch.nan
+            for head, (share, added) in enumerate(zip(shares.tolist(), adds.T, strict=True)):
+                symbols = zip(self._alphabet, added.tolist(), strict=True)
+                record = {"counter": counter, "head": head, "writes": share}
+                yield record | {f"adds {symbol}": value for symbol, value in symbols}
 
     def _attribute(
         self,

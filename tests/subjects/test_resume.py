@@ -1,14 +1,12 @@
 """Every shortcut gives the logits of a plain `run_with_hooks` on the whole string."""
 
 import math
-import warnings
 from dataclasses import replace
-from importlib.metadata import version
 
 import numpy as np
 import pytest
 import torch
-import transformer_lens
+from stock import stock_model
 
 from counterlens.models.architecture import initial_weights
 from counterlens.models.assemble import assemble
@@ -54,6 +52,9 @@ def plain(reader, corpus, hook, string, deltas):
         ours.copy_(ours + deltas[rows].view(ours.shape))
         return values
 
+    # Before a norm, adding to the stream is adding to attention's output, on any kind of model.
+    if reader.card is None or reader.card.architecture.norm != "post":
+        hook = hook.replace("resid_mid", "attn_out")
     tokens = reader.tokens(corpus.symbols[rows][None])
     return reader.model.run_with_hooks(tokens, fwd_hooks=[(hook, add)])[0, reader.offset :].float()
 
@@ -92,15 +93,7 @@ def test_rotary_attention_runs_on_prefixes(shuffle2):
 
 
 def test_a_stock_model_with_its_own_attention_scale(shuffle2):
-    sizes = {"n_layers": 2, "d_model": 8, "n_heads": 2, "d_head": 4, "d_mlp": 12, "n_ctx": 16}
-    config = {**sizes, "d_vocab": 4, "act_fn": "relu", "initializer_range": 0.5, "seed": 0}
-    with torch.random.fork_rng(), warnings.catch_warnings(action="ignore"):
-        if version("transformer-lens").startswith("3."):
-            model = transformer_lens.HookedTransformer({**config, "attn_scale": 0.5})
-        else:
-            from transformer_lens.model_bridge import TransformerBridge
-
-            model = TransformerBridge.boot_native({**config, "attn_scale": 0.5})
+    model = stock_model(d_vocab=4, attn_scale=0.5)
     vocab = {symbol: index for index, symbol in enumerate(shuffle2.alphabet)}
     alone = check_every_hook(Subject(model, vocab=vocab, readout="sigmoid"), shuffle2)
     assert "blocks.0.hook_resid_post" not in alone

@@ -129,3 +129,11 @@ def test_a_pretrained_model_gets_one_token_a_bracket(dyck1):
     scores = cl.probe(model, dyck1, dyck1.sample(30, max_len=10), kinds="regress").scores
     assert len(scores) == 13
     assert scores[["score", "untrained"]].notna().all(axis=None)
+
+
+def test_an_edit_that_would_miss_the_stream_is_refused(dyck1):
+    subject = cl.Subject(stock_model(), vocab=VOCAB)
+    if not hasattr(subject.model, "original_model"):
+        pytest.skip("only a bridge's hook_resid_mid is off the stream")
+    with pytest.raises(cl.InputError, match=r"edit blocks\.0\.hook_attn_out"):
+        cl.edit(subject, dyck1, dyck1.sample(50), hook="blocks.0.hook_resid_mid")

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from counterlens.exceptions import InputError
 from counterlens.languages.corpus import Corpus
+from counterlens.subjects import backend
 from counterlens.subjects.reader import Hooks, Reader
 
 Indices = Int[np.ndarray, " site"]
@@ -132,8 +133,9 @@ class Resumer:
         slots = self._slots(strings, deltas.shape[1])
         if self._resumes(hook):
             return self._resume(hook, slots, deltas)
-        with self.reader.model.hooks(fwd_hooks=[(hook, _adding(deltas))]):
-            return self.reader.model(self._clean["tokens"][slots])
+        model = self.reader.model
+        with model.hooks(fwd_hooks=backend.edit_hooks(model, hook, _adding(deltas))):
+            return model(self._clean["tokens"][slots])
 
     def _run_alone(
         self, hook: str, strings: Indices, places: Indices, deltas: Float[Tensor, "site feature"]
@@ -153,7 +155,7 @@ class Resumer:
         entering = self._clean[f"blocks.{layer}.hook_resid_pre"]
         edits: Hooks
         if hook not in self._stream_hooks:
-            inputs, edits = entering[slots], [(hook, _adding(deltas))]
+            inputs, edits = entering[slots], backend.edit_hooks(model, hook, _adding(deltas))
         else:
             # The stream is all that later parts read, so what this block did so far is not needed.
             inputs = edited = _adding(deltas)(self._clean[hook][slots], None)
@@ -218,10 +220,10 @@ class Resumer:
     @cached_property
     def _writing_layers(self) -> list[int]:
         """A compiled model has whole layers of attention that write nothing."""
-        from counterlens.subjects.backend import output_weights
-
         model = self.reader.model
-        return [layer for layer in range(self._layers) if output_weights(model, layer).any()]
+        return [
+            layer for layer in range(self._layers) if backend.output_weights(model, layer).any()
+        ]
 
     @cached_property
     def _attention_hooks(self) -> list[str]:

@@ -17,6 +17,7 @@ from counterlens.exceptions import InputError
 from counterlens.languages.corpus import Corpus, String
 from counterlens.languages.language import Language
 from counterlens.options import CausalTarget, Computed, Method, check
+from counterlens.subjects import backend
 from counterlens.subjects.collect import collect
 from counterlens.subjects.reader import Reader
 from counterlens.subjects.subject import bind
@@ -68,6 +69,11 @@ def edit(
         raise InputError(f"edit: by= is the size of a steer, and means nothing to {method}")
     with bind(model, language, device) as reader:
         reader.resolve_hooks([hook])
+        if backend.stream_goes_round(reader.model, hook):
+            raise InputError(
+                f"edit: on this model {hook} is only the MLP's input, so one hook there cannot "
+                f"edit the stream; edit {hook.replace('resid_mid', 'attn_out')}"
+            )
         pick_counters(language, [counter])
         ours, theirs = (
             _encode(reader, on, "on", position),

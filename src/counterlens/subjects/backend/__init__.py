@@ -55,10 +55,7 @@ def edit_hooks(
     A stock bridge's `hook_resid_mid` is only the MLP's input, and the stream goes round it. There
     the change is added to the stream at the end of the block.
     """
-    block, _, stage = name.rpartition(".")
-    points = model.hook_dict
-    mlp_inputs = [points.get(f"{block}.{part}.hook_in") for part in ("ln2", "mlp")]
-    if stage != "hook_resid_mid" or points[name] not in mlp_inputs:
+    if not stream_goes_round(model, name):
         return [(name, edit)]
     changes = []
 
@@ -70,7 +67,15 @@ def edit_hooks(
     def carry(stream: Tensor, hook: Any) -> Tensor:
         return stream + changes.pop()
 
-    return [(name, record), (f"{block}.hook_resid_post", carry)]
+    return [(name, record), (name.replace("_mid", "_post"), carry)]
+
+
+def stream_goes_round(model: Model, name: str) -> bool:
+    block, _, stage = name.rpartition(".")
+    if stage != "hook_resid_mid":
+        return False
+    points = model.hook_dict
+    return points[name] in [points.get(f"{block}.{part}.hook_in") for part in ("ln2", "mlp")]
 
 
 def fresh_twin(model: Model, seed: int) -> Model:

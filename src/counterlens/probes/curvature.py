@@ -99,7 +99,7 @@ def _grams(
     basis: Float[Tensor, "feature axis"],
     pairs: int,
 ) -> dict[tuple[int, int], Float[Tensor, "axis axis"]]:
-    """For each two classes, the Gram matrix of the rows that confuse them, with a constant first."""
+    """For each two classes, the Gram matrix of the rows that confuse them; axis 0 is a 1."""
     boost = (edges / edges.max() + 1e-3).rsqrt()  # weak edges need their rows too
     chances = boost.index_select(1, sample.labels).mul_(rivalries)
     ladder = chances.flatten().cumsum(0, dtype=torch.float64)

@@ -10,9 +10,9 @@ from counterlens.probes.probe import Layer
 from counterlens.probes.softmax_loss import Sample
 
 # The start is the best pairing of a floor on the within-class variance and a scale of logits.
-VARIANCE_FLOORS = (1e-2, 1e-4)
+VARIANCE_FLOORS = (1e-2, 1e-4, 1e-6)
 SCALES = (0.1, 0.4, 1.0)
-LEAST_PENALTY = 1e-4
+LEAST_PENALTY = 1e-6
 
 
 @dataclass(frozen=True)

@@ -23,9 +23,10 @@ SURE_CHANCE = 0.05
 # Past this many draws of each row a run may memorise, so shorter runs are offered too.
 SAFE_EPOCHS = 8
 SHORTER_RUNS = (4, 16)
-# Over these steps, a run must get below this share of a constant answer's loss, or it is dropped.
-TRIAL_STEPS = range(12, 24)
-TRIAL_SHARE = 0.99
+# Over these steps, outputs must lean towards the targets of rows about to be trained on by this
+# many standard errors. Otherwise nothing is being learned, and the probe answers a constant.
+TRIAL_STEPS = range(12, 28)
+TRIAL_EVIDENCE = 2.0
 LOWEST_LOGIT = -20.0
 
 
@@ -89,15 +90,17 @@ def _train(
     network = Network([basis.shape[1], *widths[1:]], pool.prior, generator)
     constant = network.layers()
     peak = RATE / (len(widths) - 2) ** 0.5
-    loss = prior_loss = 0.0
+    leanings = []
     for step, picks in enumerate(_draw(pool.chances, steps * batch, generator).split(batch)):
         targets, weights = pool.targets.take(picks), pool.weights.take(picks) / batch
         outputs = network.forward(fit.centred(pool.rows.take(picks)) @ basis)
         if step in TRIAL_STEPS:
-            loss += _loss(outputs, targets, weights)
-            prior_loss += _loss(pool.prior[:, None].expand_as(outputs), targets, weights)
-        elif step == TRIAL_STEPS.stop and loss > TRIAL_SHARE * prior_loss:
-            return _folded(constant, basis)
+            prior = pool.prior[:, None].repeat(1, batch)
+            leanings.append(((prior - outputs) * _errors(prior, targets, weights)).sum(0))
+        elif step == TRIAL_STEPS.stop:
+            leaning = torch.cat(leanings)
+            if leaning.sum() <= TRIAL_EVIDENCE * leaning.norm():
+                return _folded(constant, basis)
         rate = peak * min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP))
         network.step(_errors(outputs, targets, weights), rate)
     return _folded(network.layers(), basis)
@@ -111,18 +114,12 @@ def _draw(chances: Float[Tensor, " row"], count: int, generator: torch.Generator
     return picks.take(torch.randperm(count, generator=generator).to(picks.device))
 
 
-def _loss(outputs: Float[Tensor, "output row"], targets: Tensor, weights: Tensor) -> float:
-    if targets.is_floating_point():
-        return float((outputs[0] - targets).square() @ weights)
-    return -float(outputs.log_softmax(0).gather(0, targets[None])[0] @ weights)
-
-
 def _errors(
     outputs: Float[Tensor, "output row"], targets: Tensor, weights: Tensor
 ) -> Float[Tensor, "output row"]:
     if targets.is_floating_point():
         return (outputs - targets).mul_(weights)
-    probabilities = outputs.sub_(outputs.amax(0)).clamp_(min=LOWEST_LOGIT).softmax(0)
+    probabilities = (outputs - outputs.amax(0)).clamp_(min=LOWEST_LOGIT).softmax(0)
     return probabilities.mul_(weights).scatter_add_(0, targets[None], -weights[None])
 
 

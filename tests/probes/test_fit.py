@@ -1,0 +1,153 @@
+"""What holds for probes of every size, kind and recipe."""
+
+import pytest
+import torch
+from safetensors.torch import load, save
+from sklearn.metrics import r2_score
+from torch import nn
+
+from counterlens.exceptions import InputError
+from counterlens.probes import network, paper
+from counterlens.probes.fit import Rows, fit_probes
+from counterlens.probes.probe import Probe, predict
+
+KINDS = ("classify", "regress")
+
+
+def noise(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def fit(inputs, labels, kind="classify", layers=1, recipe="fast", seed=0):
+    labels = labels.view(len(inputs), -1).to(torch.int64 if kind == "classify" else torch.float32)
+    split = len(inputs) * 9 // 10
+    rows = Rows(inputs[:split], labels[:split]), Rows(inputs[split:], labels[split:])
+    return fit_probes(*rows, kind, layers, recipe, seed)
+
+
+def parity(inputs):
+    return (inputs[:, :3].prod(1) > 0).long()
+
+
+@pytest.mark.parametrize("layers", [1, 2, 6])
+def test_only_hidden_layers_read_a_parity(layers):
+    inputs, fresh = noise(50_000, 6), noise(5000, 6, seed=1)
+    (probe,) = fit(inputs, parity(inputs), layers=layers)
+    assert len(probe.weights) == layers
+    score = (probe(fresh) == parity(fresh)).float().mean()
+    assert score > 0.95 if layers > 1 else score < 0.55
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_written_backward_pass_matches_autograd(monkeypatch, dtype):
+    monkeypatch.setattr(network, "fast_dtype", lambda device: dtype)
+    net = network.Network([5, 16, 16, 16, 3], torch.zeros(3), torch.Generator().manual_seed(0))
+    inputs, errors = noise(256, 5), noise(3, 256, seed=1)
+    net.forward(inputs)
+    net.step(errors, 0.1)  # the last layer starts at zero, which hides every other gradient
+    weights, biases = ([p.requires_grad_() for p in ps] for ps in zip(*net.layers(), strict=True))
+    values = inputs
+    for index, layer in enumerate(zip(weights, biases, strict=True)):
+        values = nn.functional.linear(values.relu() if index else values, *layer)
+    values.backward(errors.T)
+
+    found = []
+    monkeypatch.setattr(net, "_muon", lambda _, stack, rate: found.extend(g.T for g in stack))
+    monkeypatch.setattr(net, "_adam", lambda gradient, rate: found.append(gradient))
+    net.forward(inputs)
+    net.step(errors, 0.1)
+    ours = torch.cat([gradient.flatten() for gradient in found])
+    expected = torch.cat([parameter.grad.flatten() for parameter in weights + biases])
+    assert (ours - expected).norm() < (1e-5 if dtype == torch.float32 else 0.1) * expected.norm()
+
+
+def test_a_faint_signal_is_not_given_up_on():
+    inputs, fresh = noise(100_000, 6), noise(5000, 6, seed=1)
+    values = inputs[:, 0] * inputs[:, 1] + 4 * noise(len(inputs), seed=2)
+    (probe,) = fit(inputs, values, "regress", layers=3)
+    assert r2_score(fresh[:, 0] * fresh[:, 1], probe(fresh)) > 0.8
+
+
+def test_random_labels_on_repeated_rows_are_memorised():
+    """As a control's are: an optimiser that gave up on them would inflate selectivity."""
+    distinct = noise(200, 16)
+    labels = noise(200, 8, seed=1).argmax(1)
+    (probe,) = fit(distinct.repeat(200, 1), labels.repeat(200), layers=2)
+    assert (probe(distinct) == labels).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(("layers", "recipe"), [(1, "fast"), (2, "fast"), (2, "paper")])
+def test_a_column_depends_on_its_seed_and_not_on_its_companions(kind, layers, recipe):
+    inputs = noise(400, 4)
+    labels = torch.stack([noise(400, seed=1), inputs[:, 0] * 2], 1).round()
+    state = torch.get_rng_state()
+    (alone,), (_, second) = (fit(inputs, y, kind, layers, recipe) for y in (labels[:, 1], labels))
+    torch.testing.assert_close(alone.tensors(), second.tensors(), atol=0, rtol=0)
+    assert torch.equal(state, torch.get_rng_state())
+    if layers > 1:
+        (other,) = fit(inputs, labels[:, 1], kind, layers, recipe, seed=1)
+        assert not torch.equal(other.weights[0], alone.weights[0])
+
+
+def test_the_paper_recipe_matches_a_plain_loop():
+    inputs = noise(200, 5)
+    labels = inputs[:, :3].argmax(1)
+    generator = torch.Generator().manual_seed(0)
+    plain = nn.utils.skip_init(nn.Linear, 5, 3)
+    nn.init.xavier_uniform_(plain.weight, generator=generator)
+    nn.init.zeros_(plain.bias)
+    optimiser = torch.optim.Adam(plain.parameters(), lr=1e-3)
+    for _ in range(10):
+        for rows in torch.randperm(200, generator=generator).split(32):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(plain(inputs[rows]), labels[rows]).backward()
+            optimiser.step()
+    (ours,) = paper.fit_as_paper(inputs, labels, [5, 3], seed=0)
+    torch.testing.assert_close(ours, (plain.weight, plain.bias))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layers", [1, 3])
+def test_constant_labels_or_inputs_give_a_constant(kind, layers):
+    inputs = noise(100, 3)
+    assert (predict(fit(inputs, torch.full((100,), 7), kind, layers), inputs) == 7).all()
+    labels = torch.tensor([2, 2, 5]).repeat(100)
+    answers = predict(fit(torch.zeros(300, 3), labels, kind, layers), inputs)
+    assert answers.tolist() == [[pytest.approx(2 if kind == "classify" else 3)]] * 100
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layers", [1, 2])
+def test_two_rows_and_no_validation_are_enough(kind, layers):
+    inputs, labels = noise(2, 50), torch.tensor([[3], [9]])
+    probes = fit_probes(Rows(inputs, labels), Rows(inputs[:0], labels[:0]), kind, layers, "fast", 0)
+    assert predict(probes, inputs).round().tolist() == [[3], [9]]
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+@pytest.mark.parametrize("row", [0, 20_000])
+def test_values_that_are_not_finite_are_refused(bad, row):
+    inputs, values = noise(30_000, 3), noise(30_000)
+    probes = fit(inputs, values, "regress")
+    spoilt = inputs.clone()
+    spoilt[row, 1] = bad
+    with pytest.raises(InputError, match="activations contain NaN or infinity"):
+        fit(spoilt, values, "regress")
+    with pytest.raises(InputError, match="activations contain NaN or infinity"):
+        predict(probes, spoilt)
+    with pytest.raises(InputError, match="labels contain NaN or infinity"):
+        fit(inputs, spoilt[:, 1], "regress")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_probe_survives_safetensors_and_takes_any_shape_and_float(kind):
+    inputs = noise(600, 4).half().float()
+    (probe,) = fit(inputs, inputs[:, 0].round() * 10, kind, layers=2)
+    loaded = Probe.from_tensors(load(save(probe.tensors())))
+    for dtype in (torch.float16, torch.float64):
+        assert torch.equal(loaded(inputs.view(20, 30, 4).to(dtype)), probe(inputs).view(20, 30))
+    with pytest.raises(InputError, match="reads 4 features"):
+        loaded(inputs[:, :3])
+    with pytest.raises(InputError, match="lacks its tensor"):
+        Probe.from_tensors({"mean": inputs[0]})

@@ -27,7 +27,8 @@ def report(title, table, keys, columns):
     fast, paper = (wide.xs(recipe, axis=1, level="model")[VERDICTS] for recipe in RECIPES)
     same = (fast.astype(str) == paper.astype(str)).all(axis=1)
     print(f"\n{title}: the same verdicts in {same.sum()} of {len(same)}")
-    print(wide.assign(same=same).to_string(float_format="{:.3f}".format))
+    wide["same", ""] = same
+    print(wide.to_string(float_format="{:.3f}".format))
     return bool(same.all())
 
 

@@ -62,7 +62,7 @@ def test_a_harder_language_gets_more_cycles(trained_dyck1):
         {"positions": "learned"},
         {"positions": "rotary"},
         {"positions": "none", "bos": True},
-        {"norm": "post"},
+        {"norm": "post", "seed": 4},  # a seed on which fast-growing embeddings stall attention
         {"norm": "none"},
         pytest.param({"layers": 2, "heads": 2, "width": 48}, marks=pytest.mark.slow),
         pytest.param({"task": "depth"}, marks=pytest.mark.slow),

@@ -8,11 +8,14 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from counterlens.models.network import Network, leaf
+from counterlens.subjects.card import Architecture
 
 MOMENTUM, SQUARES_DECAY = 0.9, 0.95
 NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 3
 MATRIX_RATE = 0.05  # queries and keys included: attention is as free to learn as the rest
 EMBEDDING_RATE, POSITION_RATE, VECTOR_RATE = 0.3, 0.02, 0.01
+# Without a norm in front of it, attention saturates on embeddings that grow fast, and stays so.
+UNNORMED_EMBEDDING_RATE = 0.04
 UNEMBEDDING_RATE = 1.92  # divided by the width, so that logits move alike in any model
 
 
@@ -33,8 +36,7 @@ class Muon:
         self._values = parameters_to_vector(self._parameters).detach()
         vector_to_parameters(self._values, self._parameters)
         self._rates = parameters_to_vector(
-            torch.full_like(parameters[name], _rate(name, network.architecture.width))
-            for name in names
+            torch.full_like(parameters[name], _rate(name, network.architecture)) for name in names
         )
 
         self._momentum, self._update = self._values.new_zeros(2, len(self._values))
@@ -75,6 +77,13 @@ def orthogonalise(matrices: Float[Tensor, "matrix m n"]) -> Float[Tensor, "matri
     return matrices
 
 
-def _rate(name: str, width: int) -> float:
-    tables = {"W_E": EMBEDDING_RATE, "W_pos": POSITION_RATE, "W_U": UNEMBEDDING_RATE / width}
-    return tables.get(leaf(name), MATRIX_RATE if leaf(name).startswith("W_") else VECTOR_RATE)
+def _rate(name: str, architecture: Architecture) -> float:
+    match leaf(name):
+        case "W_E":
+            return EMBEDDING_RATE if architecture.norm == "pre" else UNNORMED_EMBEDDING_RATE
+        case "W_pos":
+            return POSITION_RATE
+        case "W_U":
+            return UNEMBEDDING_RATE / architecture.width
+        case other:
+            return MATRIX_RATE if other.startswith("W_") else VECTOR_RATE

@@ -251,7 +251,11 @@ def _inputs(
 
 def _save(model: Any, out: Path, overwrite: bool) -> None:
     cl.save(model, out, overwrite=overwrite)
-    terminal.show_recognition(cl.recognition(model, model.counterlens.language))
+    card = model.counterlens
+    if card.source == "trained":
+        terminal.show_training(card.details)
+    else:
+        terminal.show_recognition(cl.recognition(model, card.language))
     terminal.say(f"Model: {out}")
 
 

@@ -34,6 +34,14 @@ def show_recognition(summary: Mapping[str, Any]) -> None:
         say("Recall by class: " + ", ".join(f"{name} {_cell(v)}" for name, v in recalls.items()))
 
 
+def show_training(details: Mapping[str, Any]) -> None:
+    which = "held-out" if details["recognition_held_out"] else "training"
+    say(
+        f"Wholly right after {details['steps']:,} steps: {details['recognition']:.2%} of "
+        f"{details['recognition_strings']:,} {which} strings"
+    )
+
+
 def show_sites(sites: "pd.DataFrame") -> None:
     spans = [
         f"{at[0]}..{at[-1]}" if len(at) > 2 else " ".join(map(str, at)) for at in sites.coordinates

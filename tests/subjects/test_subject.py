@@ -7,8 +7,15 @@ from counterlens.subjects import collect as collect_module
 from counterlens.subjects.collect import collect
 from counterlens.subjects.subject import bind
 
-HOOKS = ["hook_embed", "blocks.0.attn.hook_z", "blocks.0.hook_resid_post", "blocks.1.hook_resid_pre",
-         "blocks.1.attn.hook_z", "blocks.2.hook_resid_pre", "blocks.2.hook_resid_post"]  # fmt: skip
+HOOKS = [
+    "hook_embed",
+    "blocks.0.attn.hook_z",
+    "blocks.0.hook_resid_post",
+    "blocks.1.hook_resid_pre",
+    "blocks.1.attn.hook_z",
+    "blocks.2.hook_resid_pre",
+    "blocks.2.hook_resid_post",
+]
 
 
 @pytest.mark.parametrize("held_bytes", [1, 2**30])

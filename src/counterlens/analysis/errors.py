@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from counterlens.analysis.inputs import max_depths, prepare
+from counterlens.analysis.inputs import prepare
 from counterlens.analysis.probe import Strings, probe
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
@@ -83,7 +83,7 @@ def errors(
         if "test_strings" in options:
             raise InputError("give either test_strings or a bound to fit within, not both")
         corpus = prepare(language, strings, options.get("seed", 0), [reader_for(model, language)])
-        depths = max_depths(corpus, language.trace(corpus).counters)
+        depths = corpus.max_depths(language.trace(corpus).counters)
         within = np.ones(len(corpus), dtype=bool)
         for sizes, bound in ((corpus.lengths, fit_max_length), (depths, fit_max_depth)):
             within &= True if bound is None else sizes <= bound

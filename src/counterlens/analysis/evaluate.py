@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
-from counterlens.analysis.inputs import max_depths, prepare
+from counterlens.analysis.inputs import prepare
 from counterlens.languages.corpus import Corpus, String, numbered
 from counterlens.languages.language import Language
 from counterlens.languages.machine import STATUS_NAMES, Trace
@@ -118,7 +118,7 @@ def _table(reader: Reader, corpus: Corpus) -> pd.DataFrame:
         {
             "string": corpus.strings(),
             "length": corpus.lengths,
-            "max_depth": max_depths(corpus, trace.counters),
+            "max_depth": corpus.max_depths(trace.counters),
         }
     ).join(_outcomes(reader, corpus, right))
     for index, name in enumerate(STATUS_NAMES if is_status else ()):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool
 
-from counterlens.analysis.inputs import max_depths
 from counterlens.analysis.protocol import Layout
 from counterlens.analysis.study import Reading
 
@@ -26,7 +25,7 @@ def breakdown(
         "depth": depths[scored],
         "position": positions + 1,
         "length": layout.strings.lengths[owners],
-        "max_depth": max_depths(corpus, depths[:, None])[owners],
+        "max_depth": corpus.max_depths(depths[:, None])[owners],
         "changed": (depths[scored] != np.where(positions > 0, depths[scored - 1], 0)).astype(int),
     }
     predictions = {"score": reading.fitted.predicted, **reading.baselines}

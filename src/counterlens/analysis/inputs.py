@@ -2,9 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-from jaxtyping import Int
-
 from counterlens.exceptions import InputError
 from counterlens.languages.corpus import Corpus, String
 from counterlens.languages.language import DEFAULT_MAX_LEN, Language
@@ -32,8 +29,3 @@ def pick_counters(language: Language, counters: Sequence[int] | None) -> list[in
             f"and its last is {every[-1]}"
         )
     return list(counters or every)
-
-
-def max_depths(corpus: Corpus, counters: np.ndarray) -> Int[np.ndarray, " string"]:
-    """The furthest that any of these counters gets from zero in each string."""
-    return np.maximum.reduceat(np.abs(counters).max(axis=1), corpus.starts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from counterlens.analysis.evaluate import assess
-from counterlens.analysis.inputs import max_depths, pick_counters, prepare
+from counterlens.analysis.inputs import pick_counters, prepare
 from counterlens.analysis.protocol import Layout, published_layout, strict_layout
 from counterlens.analysis.split import split_given, split_strings
 from counterlens.analysis.study import Reading, Study
@@ -136,7 +136,7 @@ def _beside_twin(
 def _how_other(layout: Layout, counters: np.ndarray) -> str:
     """How every scored string differs from all those fitted on, if it does."""
     corpus, fold = layout.corpus, layout.folds[0]
-    depths = max_depths(corpus, counters)
+    depths = corpus.max_depths(counters)
     for name, sizes in (("longer", corpus.lengths), ("deeper", depths)):
         if sizes[corpus.owners[fold.test]].min() > sizes[corpus.owners[fold.fit]].max():
             return name

@@ -9,7 +9,6 @@ import numpy as np
 
 from counterlens.analysis.causal.heads import heads
 from counterlens.analysis.causal.intervene import intervene
-from counterlens.analysis.inputs import max_depths
 from counterlens.analysis.probe import compare
 from counterlens.exceptions import InputError
 from counterlens.languages.language import DEFAULT_MAX_LEN, Language
@@ -96,7 +95,7 @@ def _harder_strings(
 
     pool = strings + language.sample_up_to(_BEYOND_STRINGS, seed=seed, sampler="deep")
     corpus = language.encode(pool)
-    depths = max_depths(corpus, language.trace(corpus).counters)
+    depths = corpus.max_depths(language.trace(corpus).counters)
     deep = depths > np.quantile(depths[: len(strings)], 0.9)
     if deep.any():
         shallow, deeper = (corpus.select(np.flatnonzero(side)).strings() for side in (~deep, deep))

@@ -59,6 +59,10 @@ class Corpus:
         totals = np.cumsum(values, axis=0)
         return totals - np.repeat(totals[self.starts] - values[self.starts], self.lengths, axis=0)
 
+    def max_depths(self, counters: Int[np.ndarray, "row counter"]) -> Int[np.ndarray, " string"]:
+        """The furthest that any of these counters gets from zero in each string."""
+        return np.maximum.reduceat(np.abs(counters).max(axis=1), self.starts)
+
     def rows_of(self, strings: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " chosen_row"]:
         lengths = self.lengths[strings]
         shifts = self.starts[strings] - (np.cumsum(lengths) - lengths)

@@ -101,7 +101,7 @@ def _deep(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) ->
             pool += members.draw_deep(longest, tilt / (max_len * step), rng).strings()
     pool = list(dict.fromkeys(pool))
     corpus = encode(machine.spec.alphabet, pool)
-    depths = np.maximum.reduceat(np.abs(machine.run(corpus).counters).max(axis=1), corpus.starts)
+    depths = corpus.max_depths(machine.run(corpus).counters)
     _, group, supply = np.unique(depths, return_inverse=True, return_counts=True)
     quotas = _share_evenly(count, supply.astype(float), rng)
     chosen = (

@@ -18,10 +18,9 @@ from counterlens.models.network import Network
 from counterlens.models.training_strings import Parts
 from counterlens.options import TrainOptions, check
 from counterlens.subjects.backend import Model
-from counterlens.subjects.card import Architecture, Weights, card_of
+from counterlens.subjects.card import RECOGNISED, Architecture, Weights, card_of
 from counterlens.subjects.subject import check_device
 
-RECOGNISED = 0.99  # a model below this falls short
 MIN_CONTEXT = 512
 MAX_WEIGHTS = 500_000_000  # 2 GB, for a model or for all of its snapshots
 OWN_STREAM = 0x747261696E  # "train": keeps its strings apart from those of `sample` at one seed

@@ -12,6 +12,7 @@ from torch import Tensor
 from counterlens.languages.corpus import Corpus
 from counterlens.progress import track
 from counterlens.subjects.reader import Reader
+from counterlens.subjects.watching import capture
 
 _HELD_BYTES = 600 * 2**20  # of activations in one pass, unless a single hook takes more
 
@@ -48,7 +49,9 @@ def collect(
             else partial(reader.model, tokens)
             for index, (tokens, _) in enumerate(batches)
         )
-        captured = track(reader.capture(watched, runs), f"Running {reader.name}", len(batches))
+        captured = track(
+            capture(reader.model, watched, runs), f"Running {reader.name}", len(batches)
+        )
         for index, activations in enumerate(captured):
             for hook, values in zip(watched, activations, strict=True):
                 if hook in held:

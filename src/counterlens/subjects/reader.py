@@ -16,13 +16,10 @@ from counterlens.languages.language import Language
 from counterlens.options import Task
 from counterlens.subjects.card import Card, card_of
 from counterlens.subjects.readout import Answers, Decoder, Logits
+from counterlens.subjects.watching import capture, has_hooks, position_shapes
 
 Hooks = Sequence[tuple[str, Callable[..., Any]]]
 Batch = tuple[Int[Tensor, "batch token"], Int[Tensor, "batch pos"]]
-
-
-class _Done(Exception):
-    """Ends a forward pass once the last hook wanted has been seen."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,34 +110,6 @@ class Reader:
         found = torch.cat(answers)
         return torch.empty_like(found).index_copy_(0, torch.cat(rows), found).cpu().numpy()
 
-    def capture(
-        self, hooks: Sequence[str], runs: Iterator[Callable[[], Any]]
-    ) -> Iterator[list[Tensor]]:
-        """Each run's activations at `hooks`, which are in running order. It ends at the last."""
-        seen: list[Tensor] = []
-
-        def keep(activations: Tensor, hook: Any) -> None:
-            last = len(seen) + 1 == len(hooks)
-            # A user's later hook may edit the tensor in place.
-            seen.append(activations.clone() if user_hooked and not last else activations)
-            if last:
-                raise _Done
-
-        user_hooked = self.user_hooked
-        points = self.model.hook_dict
-        for run in runs:
-            # Attached for one run at a time, so that none is left if our caller stops early.
-            handles = [_attach(points[name], keep) for name in hooks]
-            try:
-                run()
-            except _Done:
-                pass
-            finally:
-                for handle in handles:
-                    handle.remove()
-            yield seen.copy()
-            seen.clear()
-
     def resolve_hooks(self, names: Sequence[str] | None) -> list[str]:
         """Hooks that exist, fire and have a position axis, in running order."""
         shapes = self._shapes
@@ -166,22 +135,18 @@ class Reader:
     def shape_of(self, hook: str) -> tuple[int, ...]:
         return self._shapes[hook]
 
-    @property
-    def user_hooked(self) -> bool:
-        return any(point._forward_hooks for point in self.model.hook_dict.values())
-
     @cached_property
     def resumable(self) -> bool:
         """Whether a run can go on from a block's input. A user's hook may need the whole run."""
-        if self.user_hooked or self.model.cfg.positional_embedding_type == "shortformer":
+        if has_hooks(self.model) or self.model.cfg.positional_embedding_type == "shortformer":
             return False
         last = self.model.cfg.n_layers - 1
         tokens = self._trial_tokens(3)
         hooks = [f"blocks.{last}.hook_resid_pre", f"blocks.{last}.hook_resid_post"]
-        ((before, after),) = self.capture(hooks, iter([lambda: self.model(tokens)]))
+        ((before, after),) = capture(self.model, hooks, [lambda: self.model(tokens)])
         try:
-            resume = iter([lambda: self.model(before, start_at_layer=last)])
-            ((resumed,),) = self.capture(hooks[1:], resume)
+            resume = [lambda: self.model(before, start_at_layer=last)]
+            ((resumed,),) = capture(self.model, hooks[1:], resume)
         except NotImplementedError:
             return False
         return torch.allclose(after, resumed, rtol=1e-4, atol=1e-5)
@@ -192,40 +157,5 @@ class Reader:
     @cached_property
     def _shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape after [batch, pos] of each usable hook, from runs at two lengths."""
-        short, long = (self._trace(self._trial_tokens(length)) for length in (1, 2))
+        short, long = (position_shapes(self.model, self._trial_tokens(n)) for n in (1, 2))
         return {name: shape for name, shape in short.items() if long.get(name) == shape}
-
-    def _trace(self, tokens: Int[Tensor, "1 token"]) -> dict[str, tuple[int, ...]]:
-        shapes: dict[str, tuple[int, ...]] = {}
-
-        def recorder(name: str) -> Callable[..., None]:
-            def record(value: Any, hook: Any) -> None:
-                fits = isinstance(value, Tensor) and value.is_floating_point()
-                if fits and value.shape[:2] == tokens.shape:
-                    shapes.setdefault(name, tuple(value.shape[2:]))
-
-            return record
-
-        handles = [_attach(point, recorder(name)) for name, point in self.model.hook_dict.items()]
-        try:
-            self.model(tokens)
-        finally:
-            for handle in handles:
-                handle.remove()
-        return shapes
-
-
-@dataclass
-class _Handle:
-    point: Any
-    lens_handle: Any
-
-    def remove(self) -> None:
-        self.lens_handle.hook.remove()
-        self.point.fwd_hooks[:] = [h for h in self.point.fwd_hooks if h is not self.lens_handle]
-
-
-def _attach(point: Any, hook: Callable[..., None]) -> _Handle:
-    """Add one hook that can be removed alone, which `reset_hooks` cannot do."""
-    point.add_hook(hook)
-    return _Handle(point, point.fwd_hooks[-1])

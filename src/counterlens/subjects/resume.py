@@ -19,6 +19,7 @@ from counterlens.exceptions import InputError
 from counterlens.languages.corpus import Corpus
 from counterlens.subjects import backend
 from counterlens.subjects.reader import Hooks, Reader
+from counterlens.subjects.watching import capture
 
 Indices = Int[np.ndarray, " site"]
 _BATCH_ELEMENTS = 2**21
@@ -211,7 +212,9 @@ class Resumer:
         entering = self._clean[f"blocks.{layer}.hook_resid_pre"][None, :1]
         runs = (partial(model, x, start_at_layer=layer) for x in (entering, entering + 1))
         with model.hooks(fwd_hooks=[(hook, lambda _, hook, x=self._clean[hook]: x[None, :1])]):
-            (clean,), (moved,) = self.reader.capture([f"blocks.{layer}.hook_resid_post"], runs)
+            (clean,), (moved,) = capture(
+                self.reader.model, [f"blocks.{layer}.hook_resid_post"], runs
+            )
         return torch.equal(clean, moved)
 
     def _runs_alone(self, hook: str) -> bool:
@@ -250,8 +253,8 @@ class Resumer:
         places = np.arange(self.corpus.lengths.max() + self.reader.offset)
         strings, slots = longest.repeat(len(places)), self._slots(longest, len(places))
         nothing = torch.zeros(len(places), self.reader.model.cfg.d_model, device=slots.device)
-        (whole,) = self.reader.capture(
-            mixed, iter([lambda: self.reader.model(self._clean["tokens"][slots])])
+        (whole,) = capture(
+            self.reader.model, mixed, [lambda: self.reader.model(self._clean["tokens"][slots])]
         )
         lone: list[Tensor] = []
         attending = [

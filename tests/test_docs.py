@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import counterlens as cl
 from counterlens.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +29,7 @@ def commands(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "corpus.txt").write_text("\n".join(cl.language("shuffle2").sample(5000)))
     names = {}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), names)

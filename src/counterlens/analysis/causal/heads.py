@@ -21,6 +21,7 @@ from counterlens.probes.probe import predict
 from counterlens.progress import track
 from counterlens.subjects.reader import Hooks, Reader
 from counterlens.subjects.subject import bind
+from counterlens.subjects.watching import capture
 
 _MIN_SHARE = 0.05  # of the counter's direction, for a head to count
 _ABLATED_SHARE = 2  # times the strings that `erase` is tried on
@@ -134,7 +135,7 @@ def _uniformity(reader: Reader, corpus: Corpus) -> Float[Tensor, "layer head"]:
     names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(reader.model.cfg.n_layers)]
     runs = (lambda t=tokens: reader.model(t) for tokens, _ in reader.batches(corpus, False))
     overlaps = []
-    for seen in reader.capture(names, runs):
+    for seen in capture(reader.model, names, runs):
         patterns = torch.stack(seen).float()
         visible = torch.ones_like(patterns[0, 0, 0])
         visible = visible.tril() if reader.causal else visible

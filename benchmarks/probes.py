@@ -54,8 +54,9 @@ def paper_table() -> Row:
         cells += first
         gaps += [ours - theirs for ours, theirs in zip(first, published.accuracy, strict=True)]
     note = (
-        f"130 probes. The loop is timed for {TIMED_STEPS:,} steps a size and scaled; ours is all of "
-        "`cl.probe`, with collection and scoring. Accuracy is the mean of the first stack's 20 cells"
+        f"130 probes. The loop is timed for {TIMED_STEPS:,} steps a size and scaled; ours is all "
+        "of `cl.probe`, with collection and scoring. Accuracy is the mean of the first stack's "
+        "20 cells"
     )
     ours = sum(cells) / len(cells)
     if released:

@@ -51,8 +51,10 @@ def _candidates(
         classes, targets = labels.long().unique(return_inverse=True)
         outputs, constant = len(classes), len(classes) == 1
     else:
-        centre, spread = labels.float().mean(), labels.float().std(correction=0)
-        targets = (labels.float() - centre) / spread
+        centre = labels.float().mean()
+        targets = labels.float() - centre
+        spread = targets.square().mean().sqrt()
+        targets /= spread
         classes, outputs, constant = None, 1, bool(spread == 0)
     widths = [len(mean), *[HIDDEN_WIDTH] * (depth - 1), outputs]
     scarce = len(fit) < SCARCE_ROWS * rank

@@ -88,7 +88,6 @@ def _train(
     steps, batch = shape
     generator = torch.Generator().manual_seed(seed)
     network = Network([basis.shape[1], *widths[1:]], pool.prior, generator)
-    constant = network.layers()
     peak = RATE / (len(widths) - 2) ** 0.5
     leanings = []
     for step, picks in enumerate(_draw(pool.chances, steps * batch, generator).split(batch)):
@@ -100,10 +99,11 @@ def _train(
         elif step == TRIAL_STEPS.stop:
             leaning = torch.cat(leanings)
             if leaning.sum() <= TRIAL_EVIDENCE * leaning.norm():
-                return _folded(constant, basis)
+                return [(basis.new_zeros(len(pool.prior), len(basis)), pool.prior)]
         rate = peak * min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP))
         network.step(_errors(outputs, targets, weights), rate)
-    return _folded(network.layers(), basis)
+    (weight, bias), *rest = network.layers()
+    return [(weight @ basis.T, bias), *rest]
 
 
 def _draw(chances: Float[Tensor, " row"], count: int, generator: torch.Generator) -> Tensor:
@@ -121,8 +121,3 @@ def _errors(
         return (outputs - targets).mul_(weights)
     probabilities = (outputs - outputs.amax(0)).clamp_(min=LOWEST_LOGIT).softmax(0)
     return probabilities.mul_(weights).scatter_add_(0, targets[None], -weights[None])
-
-
-def _folded(layers: list[Layer], basis: Float[Tensor, "feature rank"]) -> list[Layer]:
-    (weight, bias), *rest = layers
-    return [(weight @ basis.T, bias), *rest]

@@ -10,8 +10,11 @@ from counterlens.probes.probe import Layer
 from counterlens.probes.rows import Rows
 from counterlens.probes.whitening import chunk_rows
 
-# Conjugate gradients stop once a step promises less R² than this.
+# Conjugate gradients end with a step that promised less R² than this,
 TOLERANCE = 1e-5
+# or less than this, if its length shows that the sample's covariance is near that of all rows.
+TRUSTED_TOLERANCE = 4e-3
+TRUSTED_ERROR = 0.05
 MAX_PASSES = 30
 
 Weights = Float[Tensor, " axis"]  # the bias, then the whitened axes
@@ -24,10 +27,9 @@ def fit_least_squares(
     whitening = fit.whitening
     sampled = targets[whitening.sample]
     # The sample's covariance is the identity, so its correlations are its solution.
-    moments = sum(
-        (values - sampled.mean()) @ fit.centred(rows)
-        for values, rows in zip(sampled.split(4096), whitening.sample.split(4096), strict=True)
-    )
+    size = chunk_rows(len(whitening.mean), targets.device)
+    chunks = zip((sampled - sampled.mean()).split(size), whitening.sample.split(size), strict=True)
+    moments = torch.stack([values @ fit.centred(rows) for values, rows in chunks]).sum(0)
     start = torch.cat([sampled.mean()[None], moments @ whitening.matrix / len(sampled)])
     for ridge in (0, *ridges):
         penalty = torch.nn.functional.pad(whitening.raw_penalty, (1, 0)) * ridge / len(fit)
@@ -38,26 +40,33 @@ def fit_least_squares(
 def _correct(
     fit: Rows, targets: Float[Tensor, " row"], weights: Weights, penalty: Weights
 ) -> Weights:
-    residual = -_gradient(fit, weights, targets) - penalty * weights
-    direction = residual / (1 + penalty)
-    promised = residual @ direction
+    direction, promised = torch.zeros_like(weights), 1.0
     for _ in range(MAX_PASSES):
-        if promised < TOLERANCE:
+        gradient = _gradient(fit, weights, targets) + penalty * weights
+        before, promised = promised, float(gradient @ (gradient / (1 + penalty)))
+        direction = promised / before * direction - gradient / (1 + penalty)
+        slopes, bias = _folded(fit, direction)
+        change = (fit.inputs @ slopes).add_(bias)
+        curvature = change @ change / len(fit) + penalty @ direction.square()
+        step = -float(gradient @ direction / curvature.clamp(min=1e-30))
+        weights = weights + step * direction
+        if promised < (TRUSTED_TOLERANCE if abs(step - 1) < TRUSTED_ERROR else TOLERANCE):
             break
-        curved = _gradient(fit, direction, torch.zeros_like(targets)) + penalty * direction
-        step = promised / (direction @ curved)
-        weights, residual = weights + step * direction, residual - step * curved
-        before, promised = promised, residual @ (residual / (1 + penalty))
-        direction = residual / (1 + penalty) + promised / before * direction
     return weights
 
 
+def _folded(fit: Rows, weights: Weights) -> tuple[Float[Tensor, " feature"], Float[Tensor, ""]]:
+    """The same function of uncentred activations, which need no copy."""
+    slopes = fit.whitening.matrix @ weights[1:]
+    return slopes, weights[0] - fit.whitening.mean @ slopes
+
+
 def _gradient(fit: Rows, weights: Weights, targets: Float[Tensor, " row"]) -> Weights:
-    mean, matrix = fit.whitening.mean, fit.whitening.matrix
-    size = chunk_rows(4 * len(mean), mean.device)  # small, as each chunk is read three times
-    slopes, errors = matrix @ weights[1:], weights[0] - targets
-    total = torch.zeros_like(mean)
-    for chunk, own in zip(fit.inputs.split(size), errors.split(size), strict=True):
-        centred = chunk - mean
-        total.addmv_(centred.T, own.addmv_(centred, slopes))
-    return torch.cat([errors.sum()[None], total @ matrix]) / len(fit)
+    slopes, offset = _folded(fit, weights)
+    errors = offset - targets
+    size = chunk_rows(2 * len(slopes), slopes.device)
+    chunks = zip(errors.split(size), fit.inputs.split(size), strict=True)
+    moments = torch.stack([own.addmv_(chunk, slopes) @ chunk for own, chunk in chunks]).sum(0)
+    moments /= len(fit)
+    bias = errors.mean()
+    return torch.cat([bias[None], (moments - bias * fit.whitening.mean) @ fit.whitening.matrix])

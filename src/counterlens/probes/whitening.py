@@ -10,7 +10,7 @@ from counterlens.exceptions import InputError
 
 # A direction is rounding error if it varies less than this share of its coordinates' size.
 RESOLUTION = 3e-6
-SAMPLE_ROWS = 16_384
+SAMPLE_ROWS = 8192
 SAMPLE_ROWS_PER_FEATURE = 16
 
 
@@ -40,6 +40,7 @@ class Whitening:
 
 def whiten(inputs: Float[Tensor, "row feature"]) -> Whitening:
     """Estimated on the first rows, so a preconditioner: the solvers go on to use every row."""
+    require_finite(inputs, "activations")
     sample = _sample(inputs)
     chunks = sample.split(chunk_rows(inputs.shape[1], inputs.device))
     total = torch.stack([inputs.index_select(0, rows).double().sum(0) for rows in chunks]).sum(0)
@@ -63,27 +64,22 @@ def whiten(inputs: Float[Tensor, "row feature"]) -> Whitening:
 def _sample(inputs: Float[Tensor, "row feature"]) -> Int[Tensor, " sampled"]:
     """The first rows, and a row for each coordinate that is quiet in them but not later."""
     size = min(len(inputs), max(SAMPLE_ROWS, SAMPLE_ROWS_PER_FEATURE * inputs.shape[1]))
-    low, high = _extremes(inputs[:size])
-    first = torch.arange(size, device=inputs.device)
-    if size == len(inputs):
-        return first
-    later_low, later_high = _extremes(inputs[size:])
-    reach = torch.maximum(later_high - high, low - later_low)
-    missed = (reach > 10 * (high - low)) & (reach > 100 * RESOLUTION * (high - low).max())
-    rare = [(inputs[:, j] - low[j]).abs().argmax()[None] for j in missed.nonzero()[:, 0].tolist()]
-    return torch.cat([first, *rare])
-
-
-def _extremes(
-    inputs: Float[Tensor, "row feature"],
-) -> tuple[Float[Tensor, " feature"], Float[Tensor, " feature"]]:
-    chunks = inputs.split(chunk_rows(inputs.shape[1], inputs.device))
-    lows, highs = zip(*((chunk.amin(0), chunk.amax(0)) for chunk in chunks), strict=True)
-    low, high = torch.stack(lows).amin(0), torch.stack(highs).amax(0)
-    require_finite(torch.stack([low, high]), "activations")
-    return low, high
+    rows = [torch.arange(size, device=inputs.device)]
+    low, high = inputs[:size].amin(0), inputs[:size].amax(0)
+    audible = 100 * RESOLUTION * (high - low).max()
+    quiet = high - low <= audible
+    if quiet.any():
+        chunks = inputs.split(chunk_rows(inputs.shape[1], inputs.device))
+        reaches = torch.stack([(chunk - low).abs_().amax(0) for chunk in chunks])
+        reach, where = reaches.max(0)
+        for column in (quiet & (reach > 2 * audible)).nonzero()[:, 0].tolist():
+            index = int(where[column])
+            offsets = (chunks[index][:, column] - low[column]).abs()
+            rows.append(offsets.argmax()[None] + index * len(chunks[0]))
+    return torch.cat(rows)
 
 
 def require_finite(values: Tensor, what: str) -> None:
-    if values.numel() and not torch.stack(values.aminmax()).isfinite().all():
+    # A sum is the cheapest pass, and only one that overflows needs a second look.
+    if not values.sum().isfinite() and not values.isfinite().all():
         raise InputError(f"the {what} contain NaN or infinity, so no probe can be fitted to them")

@@ -47,7 +47,7 @@ def test_linear_probes_agree_with_scikit_learn(probed, trained_dyck1):
     assert scores.score[LAST, "classify"] == pytest.approx(accuracy, abs=0.005)
     r2 = LinearRegression().fit(x, depths(fit)).score(held, depths(test))
     assert scores.score[LAST, "regress"] == pytest.approx(r2, abs=0.005)
-    assert scores.r2[LAST, "classify"] == scores.score[LAST, "regress"]
+    assert scores.r2[LAST, "classify"] == pytest.approx(scores.score[LAST, "regress"], rel=1e-12)
 
 
 def test_the_columns_equal_brute_force(probed, trained_dyck1):

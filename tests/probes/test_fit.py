@@ -83,7 +83,8 @@ def test_a_column_depends_on_its_seed_and_not_on_its_companions(kind, layers, re
     labels = torch.stack([noise(400, seed=1), inputs[:, 0] * 2], 1).round()
     state = torch.get_rng_state()
     (alone,), (_, second) = (fit(inputs, y, kind, layers, recipe) for y in (labels[:, 1], labels))
-    torch.testing.assert_close(alone.tensors(), second.tensors(), atol=0, rtol=0)
+    rounding = 1e-6 if (kind, layers) == ("regress", 1) else 0  # these share their products
+    torch.testing.assert_close(alone.tensors(), second.tensors(), atol=rounding, rtol=0)
     assert torch.equal(state, torch.get_rng_state())
     if layers > 1:
         (other,) = fit(inputs, labels[:, 1], kind, layers, recipe, seed=1)

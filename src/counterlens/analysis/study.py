@@ -119,27 +119,38 @@ class Study:
         return all(score.beats(rivals[name]) for name in needs)
 
     def _answer(self, fitter: Fitter, *, in_full: bool) -> Iterator[Reading]:
-        r2 = {}
-        if in_full:
-            regressed = fitter([column.values for column in self._columns], "regress", 1, "fast")
-            for column, fit in zip(self._columns, regressed, strict=True):
-                r2[column] = self._measure(column, "regress", fit.predicted)
+        fits: dict[Question, Fitted] = {}
+        control_scores = {}
         for (kind, layers), questions in self._batches.items():
             labels = [question.column.values for question in questions]
             controls = [self._controls[q.column] for q in questions if in_full and self._controls]
             fitted = fitter(labels + controls, kind, layers, self.options.recipe)
-            control_scores = [
-                measure(kind, control[self.layout.scored], fit.predicted)
-                for control, fit in zip(controls, fitted[len(labels) :], strict=True)
-            ]
-            for index, question in enumerate(questions):
-                yield Reading(
-                    question,
-                    fitted[index],
-                    self._model_free[question],
-                    control_scores[index] if controls else np.nan,
-                    r2.get(question.column, np.nan),
-                )
+            fits.update(zip(questions, fitted[: len(labels)], strict=True))
+            for asked, control, fit in zip(
+                questions, controls, fitted[len(labels) :], strict=False
+            ):
+                control_scores[asked] = measure(kind, control[self.layout.scored], fit.predicted)
+        r2 = self._linear_r2(fitter, fits) if in_full else {}
+        for question, fit in fits.items():
+            yield Reading(
+                question,
+                fit,
+                self._model_free[question],
+                control_scores.get(question, np.nan),
+                r2.get(question.column, np.nan),
+            )
+
+    def _linear_r2(self, fitter: Fitter, fits: dict[Question, Fitted]) -> dict[Column, float]:
+        """One unit in which to rank targets: R² by least squares, which `fits` may hold already."""
+        least_squares = ("regress", 1, "fast")
+        recipe = self.options.recipe
+        lines = {
+            q.column: f for q, f in fits.items() if (q.kind, q.layers, recipe) == least_squares
+        }
+        if missing := [column for column in self._columns if column not in lines]:
+            fitted = fitter([column.values for column in missing], "regress", 1, "fast")
+            lines.update(zip(missing, fitted, strict=True))
+        return {c: self._measure(c, "regress", fit.predicted) for c, fit in lines.items()}
 
     def _model_free_baselines(self, device: torch.device) -> dict[Question, dict[str, np.ndarray]]:
         layout, wanted = self.layout, self.options.baselines

@@ -1,9 +1,9 @@
 """Fit one probe to each column of labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 import torch
-from jaxtyping import Shaped
+from jaxtyping import Float, Shaped
 from torch import Tensor
 
 from counterlens.exceptions import InputError
@@ -28,53 +28,85 @@ RIDGES = (1e3, 1e2, 1e1, 1e0, 1e-1)
 def fit_probes(
     fit: Rows, validation: Rows, kind: Kind, layers: int, recipe: Recipe, seed: int
 ) -> list[Probe]:
-    """A probe for each column, which is the same whatever other columns come with it."""
+    """A probe for each column, the same to rounding whatever other columns come with it."""
     if not len(fit):
         raise InputError("there are no rows to fit a probe on")
     require_finite(fit.labels, "labels")
     require_finite(validation.labels, "labels")
     device = fit.inputs.device
-    held_inputs = validation.inputs.to(device)
-    probes = []
-    for labels, held in zip(fit.labels.to(device).T, validation.labels.to(device).T, strict=True):
-        candidates = _candidates(fit, labels.contiguous(), kind, layers, recipe, seed)
-        probes.append(_best(candidates, Rows(held_inputs, held[:, None])))
-    return probes
-
-
-def _candidates(
-    fit: Rows, labels: Shaped[Tensor, " row"], kind: Kind, depth: int, recipe: Recipe, seed: int
-) -> list[Probe]:
-    """One probe, or where it may overfit, several to choose from."""
-    mean, rank = fit.whitening.mean, fit.whitening.rank
+    columns, held_inputs = fit.labels.to(device).T.contiguous(), validation.inputs.to(device)
+    # Where a probe may overfit, there are several candidates to choose from.
     if kind == "classify":
-        classes, targets = labels.long().unique(return_inverse=True)
-        outputs, constant = len(classes), len(classes) == 1
+        candidates = [_classifiers(fit, labels, layers, recipe, seed) for labels in columns]
     else:
-        centre = labels.float().mean()
-        targets = labels.float() - centre
-        spread = targets.square().mean().sqrt()
-        targets /= spread
-        classes, outputs, constant = None, 1, bool(spread == 0)
-    widths = [len(mean), *[HIDDEN_WIDTH] * (depth - 1), outputs]
-    scarce = len(fit) < SCARCE_ROWS * rank
-    ridges = RIDGES if scarce else ()
+        candidates = _regressors(fit, columns.float(), layers, recipe, seed)
+    return [
+        _best(own, Rows(held_inputs, held[:, None]))
+        for own, held in zip(candidates, validation.labels.to(device).T, strict=True)
+    ]
 
-    fits: Iterable[list[Layer]]
-    if constant or not rank:
-        bias = mean.new_zeros(1) if classes is None else (targets.bincount() / len(fit)).log()
-        fits = [[(mean.new_zeros(outputs, len(mean)), bias)]]
-    elif recipe == "paper":
-        fits, mean = [fit_as_paper(fit.inputs, targets, widths, seed)], torch.zeros_like(mean)
-    elif depth > 1:
-        fits = fit_mlp(fit, targets, widths, scarce, seed)
-    elif kind == "classify":
-        fits = ([layer] for layer in fit_logistic(fit, targets, outputs, ridges, seed))
+
+def _classifiers(
+    fit: Rows, labels: Shaped[Tensor, " row"], depth: int, recipe: Recipe, seed: int
+) -> list[Probe]:
+    classes, targets = labels.long().unique(return_inverse=True)
+    if len(classes) == 1 or not fit.whitening.rank:
+        fits = [_constant(fit, (targets.bincount() / len(fit)).log())]
+    elif depth == 1 and recipe == "fast":
+        fits = [[layer] for layer in fit_logistic(fit, targets, len(classes), _ridges(fit), seed)]
     else:
-        fits = ([layer] for layer in fit_least_squares(fit, targets, ridges))
-    if kind == "regress":
-        fits = ([*rest, (w * spread, b * spread + centre)] for *rest, (w, b) in fits)
-    return [Probe(mean, layers, classes) for layers in fits]
+        fits = _by_descent(fit, targets, len(classes), depth, recipe, seed)
+    return [Probe(_origin(fit, recipe), layers, classes) for layers in fits]
+
+
+def _regressors(
+    fit: Rows, columns: Float[Tensor, "column row"], depth: int, recipe: Recipe, seed: int
+) -> list[list[Probe]]:
+    centres = columns.mean(1)
+    targets = columns - centres[:, None]
+    spreads = torch.linalg.vector_norm(targets, dim=1) / len(fit) ** 0.5
+    targets /= spreads.clamp(min=1e-30)[:, None]
+    linear = depth == 1 and recipe == "fast" and fit.whitening.rank
+    solved = list(fit_least_squares(fit, targets, _ridges(fit))) if linear else []
+
+    def candidates(index: int) -> Iterator[Probe]:
+        centre, spread = centres[index], spreads[index]
+        if spread == 0 or not fit.whitening.rank:
+            fits = [_constant(fit, centres.new_zeros(1))]
+        elif linear:
+            fits = [[(weight[index, None], bias[index, None])] for weight, bias in solved]
+        else:
+            fits = _by_descent(fit, targets[index], 1, depth, recipe, seed)
+        for *rest, (weight, bias) in fits:
+            yield Probe(_origin(fit, recipe), [*rest, (weight * spread, bias * spread + centre)])
+
+    return [list(candidates(index)) for index in range(len(columns))]
+
+
+def _by_descent(
+    fit: Rows, targets: Shaped[Tensor, " row"], outputs: int, depth: int, recipe: Recipe, seed: int
+) -> list[list[Layer]]:
+    widths = [fit.inputs.shape[1], *[HIDDEN_WIDTH] * (depth - 1), outputs]
+    if recipe == "paper":
+        return [fit_as_paper(fit.inputs, targets, widths, seed)]
+    return list(fit_mlp(fit, targets, widths, _scarce(fit), seed))
+
+
+def _constant(fit: Rows, outputs: Float[Tensor, " output"]) -> list[Layer]:
+    return [(outputs.new_zeros(len(outputs), fit.inputs.shape[1]), outputs)]
+
+
+def _origin(fit: Rows, recipe: Recipe) -> Float[Tensor, " feature"]:
+    """The paper does not centre the activations."""
+    return torch.zeros_like(fit.whitening.mean) if recipe == "paper" else fit.whitening.mean
+
+
+def _scarce(fit: Rows) -> bool:
+    return len(fit) < SCARCE_ROWS * fit.whitening.rank
+
+
+def _ridges(fit: Rows) -> tuple[float, ...]:
+    return RIDGES if _scarce(fit) else ()
 
 
 def _best(candidates: list[Probe], validation: Rows) -> Probe:

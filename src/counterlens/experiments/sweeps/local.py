@@ -36,7 +36,8 @@ def run_locally(
                 busy[pipe] = waiting.popleft()
                 with suppress(ConnectionError):  # a dead worker shows when its pipe is read
                     pipe.send(busy[pipe])
-            for pipe in wait(list(busy)):
+            ready: list[Any] = wait(list(busy))
+            for pipe in ready:
                 try:
                     outcome = pipe.recv()
                 except (EOFError, OSError):

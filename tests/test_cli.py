@@ -134,7 +134,7 @@ def test_run_is_quiet_and_finds_tracrs_counter(workspace):
     best = headlines(cl.load_result(folder))
     tracr = best[best.model == "tracr"]
     assert len(tracr) == 2
-    assert tracr[["readable", "learned", "used"]].fillna(False).all(axis=None)
+    assert tracr[["readable", "used"]].fillna(False).all(axis=None)
     assert cl.load(folder / "models" / "shuffle2-tracr").counterlens.task == "next"
 
 

@@ -48,6 +48,14 @@ def test_the_opening_says_what_where_and_against_what(invent):
     assert "100% of 2,000 unseen strings" in words
 
 
+def test_a_twin_at_the_ceiling_is_explained(small):
+    scores = small.scores.copy()
+    at_best = scores.hook == "blocks.0.hook_resid_mid"
+    scores.loc[at_best, ["untrained", "learned"]] = 0.995, False
+    words = opening(replace(small, scores=scores))
+    assert "has 0.995, too high for any probe to beat. It beats the twin at 1 other hook." in words
+
+
 def test_a_control_is_tallied_apart(invent):
     parts = [invent(name, whole=False) for name in ("trained", "tracr")]
     words = opening(concat([with_verdicts(parts[0], readable=False, learned=False), parts[1]]))

@@ -7,8 +7,7 @@ from jaxtyping import Float, Int
 
 from counterlens.analysis.intervals import interval, resample_weights
 from counterlens.options import Kind
-
-_MARGIN = 0.02
+from counterlens.results.tables import MARGIN
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +16,7 @@ class Score:
     draws: Float[np.ndarray, " resample"]  # the same resamples for every score of one Scorer
 
     def beats(self, other: "Score") -> bool:
-        return interval(self.draws - other.draws)[0] > _MARGIN
+        return interval(self.draws - other.draws)[0] > MARGIN
 
 
 def measure(kind: Kind, truth: np.ndarray, predicted: np.ndarray) -> float:

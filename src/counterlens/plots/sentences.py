@@ -18,6 +18,7 @@ from counterlens.plots.wording import (
     with_interval,
 )
 from counterlens.results.result import Result
+from counterlens.results.tables import MARGIN
 
 Row = Mapping[str, Any]
 _MOST_NAMES = 4
@@ -66,8 +67,8 @@ def cautions(result: Result) -> list[str]:
 
 def finding(view: View, row: Row, edited: bool) -> str:
     """What a row of `headlines` says; `edited` is whether the counter had causal tests."""
-    parts = [_readable(row), _learned(row), _not_linear(view, row), _used(row) if edited else ""]
-    return " ".join(filter(None, parts))
+    parts = [_readable(row), _learned(view, row), _not_linear(view, row)]
+    return " ".join(filter(None, [*parts, _used(row) if edited else ""]))
 
 
 def _not_linear(view: View, row: Row) -> str:
@@ -99,14 +100,20 @@ def _readable(row: Row) -> str:
     return f"The {target} is not readable: at the best hook, {hook}, {evidence}."
 
 
-def _learned(row: Row) -> str:
+def _learned(view: View, row: Row) -> str:
     readable = pd.notna(row["readable"]) and row["readable"]
     if pd.isna(row["untrained"]):
         return "Cannot tell whether it is learned, with no untrained twin." if readable else ""
     twin = f"untrained twin has {number(row['untrained'])}"
     if not readable or pd.isna(row["learned"]):
         return f"An {twin}."
-    return f"It {'counts' if row['learned'] else 'does not count'} as learned: an {twin}."
+    if row["learned"]:
+        return f"It counts as learned: an {twin}."
+    no_room = ", too high for any probe to beat" if row["untrained"] > 1 - MARGIN else ""
+    alike = view.about("scores", row, "counter", "target", "kind", "probe_layers", "protocol")
+    others = alike["learned"].sum()
+    elsewhere = f" It beats the twin at {counted(others, 'other hook')}." if others else ""
+    return f"It does not count as learned there: an {twin}{no_room}.{elsewhere}"
 
 
 def _used(row: Row) -> str:

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+MARGIN = 0.02  # by which a probe must beat a baseline for a verdict
+
 _TEXT, _WHOLE, _REAL, _VERDICT = "str", "int64", "float64", "boolean"
 
 

@@ -56,6 +56,17 @@ def test_a_twin_at_the_ceiling_is_explained(small):
     assert "has 0.995, too high for any probe to beat. It beats the twin at 1 other hook." in words
 
 
+def test_a_lead_that_the_twin_undoes_at_another_size_is_not_called_learned(invent):
+    result = with_verdicts(invent(counters=1, whole=False), readable=True, learned=True)
+    linear = result.scores.probe_layers == 1
+    scores = result.scores.assign(score=0.55, untrained=0.5, validation=linear * 0.5)
+    assert "It counts as learned" in opening(replace(result, scores=scores))
+    scores.loc[~linear, ["untrained", "learned"]] = 0.556, False
+    words = opening(replace(result, scores=scores))
+    assert "twin has 0.500, but 0.556 with a probe of another size" in words
+    assert "counts as learned" not in words and "learned for 1" not in words
+
+
 def test_a_control_is_tallied_apart(invent):
     parts = [invent(name, whole=False) for name in ("trained", "tracr")]
     words = opening(concat([with_verdicts(parts[0], readable=False, learned=False), parts[1]]))

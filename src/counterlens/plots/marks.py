@@ -158,7 +158,7 @@ def grid(
         [trace],
         xaxis | {"ticklabeloverflow": "allow"},
         yaxis | {"range": yaxis["range"][::-1], "showgrid": False, "autotickangles": [0]},
-        height=22 * rows + 80,
+        height=22 * rows + (110 if across else 80),
         min_width=cell_width * columns + 40 + 6 * max(len(str(label)) for label in texts.index),
     )
 

@@ -105,6 +105,9 @@ def _learned(view: View, row: Row) -> str:
     if pd.isna(row["untrained"]):
         return "Cannot tell whether it is learned, with no untrained twin." if readable else ""
     twin = f"untrained twin has {number(row['untrained'])}"
+    if readable and pd.isna(row["learned"]) and row["untrained_best"] > row["untrained"]:
+        other = f"{number(row['untrained_best'])} with a probe of another size"
+        return f"Cannot tell whether it is learned: an {twin}, but {other}."
     if not readable or pd.isna(row["learned"]):
         return f"An {twin}."
     if row["learned"]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from counterlens.results.result import Result
+from counterlens.results.tables import MARGIN
 
 
 def headlines(result: Result) -> pd.DataFrame:
@@ -13,15 +14,20 @@ def headlines(result: Result) -> pd.DataFrame:
 
     It is a depth probe where there is one, and a classifier where there is one. `recognition` is
     the model's own; `used`, `used_nonzero` and `used_hooks` sum up its causal tests.
+    `untrained_best` is the twin's best score at that hook, with a probe of any size.
     """
     key = result.model_key
-    rows = []
+    rows, twins = [], []
     for _, probes in result.scores.groupby([*key, "protocol", "counter"], sort=False, dropna=False):
         for column, preferred in (("target", "depth"), ("kind", "classify")):
             present = probes[column].tolist()
             probes = probes[probes[column] == (preferred if preferred in present else present[0])]
         rows.append(probes.index[probes.validation.fillna(-np.inf).to_numpy().argmax()])
-    best = result.scores.loc[rows].reset_index(drop=True)
+        twins.append(probes.untrained[probes.hook == probes.hook[rows[-1]]].max())
+    best = result.scores.loc[rows].reset_index(drop=True).assign(untrained_best=twins)
+    # The model had its pick of sizes, so a lead that the twin's own pick would undo shows nothing.
+    caught_up = best.learned.fillna(False) & (best.score - best.untrained_best <= MARGIN)
+    best.loc[caught_up & (best.untrained_best > best.untrained), "learned"] = pd.NA
     if len(result.models):
         best = best.merge(result.models[[*key, "recognition"]], on=key, how="left")
     if len(result.effects):

@@ -149,3 +149,4 @@ def test_reproduce_makes_every_table():
     tracr = result.scores.query("model == 'tracr'").groupby(["protocol", "kind"]).score.max()
     assert len(tracr) == 4 and tracr.min() >= 0.99
     assert result.axes == ()
+    assert "trained here" in result.settings["notes"][0]

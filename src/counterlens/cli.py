@@ -260,7 +260,7 @@ def _save(model: Any, out: Path, overwrite: bool) -> None:
 
 
 def _finish(outcome: "Outcome", out: Path, overwrite: bool) -> None:
-    for note in outcome.notes:
+    for note in outcome.result.settings["notes"]:
         terminal.say(note)
     _report(outcome.result, out, overwrite, outcome.models)
 

@@ -24,6 +24,10 @@ from counterlens.subjects.subject import Subject, check_device
 
 PROBE_LAYERS = (1, 2, 3, 4, 6)
 LAST_LAYER = "blocks.0.hook_resid_post"
+_OWN_MODELS = (
+    "These models were trained here, with the positions that the paper describes. The released "
+    "ones have none and score lower, so only --checkpoints should match the published table."
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,8 @@ def reproduce(checkpoints: Path | None, *, strings: int, seed: int, device: str)
     control, tracr = _tracr_control(cases[0], shared)
     result = concat([*results, *control]).adding(comparison=_comparison(scores))
     models = {f"{case.language.name}-{case.name}": case.model for case in cases}
-    return Outcome(result, models | {"dyck1-tracr": tracr}, [])
+    settings = {**result.settings, "notes": [] if checkpoints else [_OWN_MODELS]}
+    return Outcome(replace(result, settings=settings), models | {"dyck1-tracr": tracr})
 
 
 def _released(language: Language, checkpoints: Path, strings: int) -> Case:

@@ -26,7 +26,6 @@ _BEYOND_STRINGS = 1000
 class Outcome:
     result: Result
     models: dict[str, Any]  # by folder name
-    notes: list[str]
 
 
 def run(languages: Sequence[Language], *, strings: int, seed: int, device: str) -> Outcome:
@@ -48,7 +47,7 @@ def run(languages: Sequence[Language], *, strings: int, seed: int, device: str) 
         results.append(_examine(models, language, corpus, seed, device))
         saved |= {f"{folder}-{name}": model for name, model in models.items()}
     result = concat(results)
-    return Outcome(replace(result, settings={**result.settings, "notes": notes}), saved, notes)
+    return Outcome(replace(result, settings={**result.settings, "notes": notes}), saved)
 
 
 def _examine(

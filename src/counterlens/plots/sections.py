@@ -33,8 +33,9 @@ def _paper(view: View) -> list[Section]:
             "paper",
             "Against the paper",
             "The published protocol probes the padding too and splits rows, as the paper's code "
-            "does, so its line should meet the paper's; the strict protocol scores real tokens of "
-            "unseen strings, and counts only as far as it rises above the grey baselines.",
+            "does, so on the released checkpoints it should meet the paper's figures; the strict "
+            "protocol scores real tokens of unseen strings, and counts only as far as it rises "
+            "above the grey baselines.",
             comparison.with_paper(view),
             table=tables.plain("comparison", view.result.comparison, filters=["language"]),
         )

@@ -165,3 +165,16 @@ def test_warnings_travel_with_a_figure(invent):
 def test_a_figure_with_nothing_to_draw_says_why(figure, where, message, full):
     with pytest.raises(InputError, match=message):
         figure(full, **where)
+
+
+def test_a_sweeps_targets_are_compared_at_one_hook(swept):
+    hook = swept.scores.hook.iloc[-1]
+    figure = plots.targets_by_setting(swept, language="dyck1", counter=0, hook=hook)
+    rows = rows_of(swept.scores, language="dyck1", counter=0, hook=hook)
+    settings = [axis for axis in swept.axes if axis not in ("seed", "language")]
+    by_seed = rows.groupby([*settings, "target", "seed"]).r2.first()
+    means = by_seed.groupby([*settings, "target"]).mean()
+    [grid] = figure.data
+    assert sorted(value for row in grid.z for value in row) == pytest.approx(
+        sorted(means), abs=1e-4
+    )

@@ -84,7 +84,7 @@ def score_by_axis(result: Result, **where: Any) -> go.Figure:
 
 
 def targets_by_setting(result: Result, **where: Any) -> go.Figure:
-    """R² for each target under each setting of a sweep."""
+    """R² for each target under each setting of a sweep, at each hook; see `hook=`."""
     needs = "axes and two or more targets, from a sweep"
     return _draw(sweep.targets_by_setting, result, where, needs, columns=1)
 

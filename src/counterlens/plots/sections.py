@@ -59,6 +59,7 @@ def _sweep(view: View) -> list[Section]:
             "The darkest cell of a row is the quantity that is easiest to read linearly under that "
             "setting; ⚠ marks a setting with a model that did not learn its task.",
             sweep.targets_by_setting(view),
+            menu="Hook",
             wide=True,
         ),
     ]

@@ -5,7 +5,7 @@ import pandas as pd
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View, best, groups
+from counterlens.plots.view import Slice, View, groups
 from counterlens.plots.wording import BASELINES, UNITS, counted, number, setting
 
 _BAND = 0.7  # the share of an axis step over which the settings of one value are spread
@@ -78,7 +78,10 @@ def targets_by_setting(view: View) -> list[Panel]:
     if not view.result.axes or table["target"].nunique() < 2:
         return []
     panels = []
-    for key, rows in groups(table, ["protocol", "language", "counter"]):
+    # A hook at a time: a classifier's best hook is not its regression's, and would bias the ranks.
+    last_first = list(groups(table, ["hook"]))[::-1]
+    parts = ["hook", "protocol", "language", "counter"]
+    for key, rows in (part for _, at_hook in last_first for part in groups(at_hook, parts)):
         cells = pd.DataFrame(
             cell
             for own, seeds in groups(rows, [*setting_axes(view), "model"])
@@ -90,8 +93,8 @@ def targets_by_setting(view: View) -> list[Panel]:
         )
         colour = view.colours[rows["model"].iloc[0]]
         plot = marks.grid(shades, texts, colour, details=details, cell_width=64)
-        note = "R² at each target's best hook, mean over seeds ± half their range"
-        panels.append(Slice(view, key, rows).panel(plot, note))
+        note = f"R² at {key['hook']}, mean over seeds ± half their range"
+        panels.append(Slice(view, key, rows).panel(plot, note, choice=key["hook"]))
     return panels
 
 
@@ -99,10 +102,7 @@ def _target_cells(view: View, key: dict, rows: pd.DataFrame) -> list[dict]:
     name = ("⚠ " if view.falls_short(key) else "") + setting_name(view, key)
     cells = []
     for which, own in groups(rows, ["target"]):
-        # Validation scores compare only within one kind of probe, and a regression's is an R².
-        regressions = own[own["kind"] == "regress"]
-        own = regressions if len(regressions) else own
-        r2 = pd.Series([best(seed)["r2"] for _, seed in groups(own, ["seed"])])
+        r2 = own.drop_duplicates("seed")["r2"]  # the same for every kind and size of probe
         text = f"{number(r2.mean(), 2)} ±{number((r2.max() - r2.min()) / 2, 2)}"
         details = marks.hover(f"{counted(len(r2), 'seed')}: {', '.join(map(number, r2))}")
         cells.append(which | {"setting": name, "mean": r2.mean(), "text": text, "details": details})

@@ -55,9 +55,8 @@ def test_commands_use_options_that_exist(page, capsys):
 
 @each_page
 def test_links_lead_to_files_and_headings(page):
-    for path, anchor in re.findall(
-        r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")
-    ):
+    prose = re.sub(r"(`+).*?\1", "", page.read_text(encoding="utf-8"), flags=re.S)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:

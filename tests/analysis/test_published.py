@@ -19,7 +19,7 @@ def released(reference, name):
 def test_the_published_table(reference, name):
     scores = cl.probe(*released(reference, name), hooks=LAST_LAYER, counters=[0], baselines=(),
                       probe_layers=PROBE_LAYERS, protocol="published").scores  # fmt: skip
-    gaps = scores.score - PUBLISHED[name].accuracy
+    gaps = scores.score - list(PUBLISHED[name].accuracy)
     assert gaps.min() >= -0.01
     assert abs(gaps[0]) <= 0.02
 

@@ -19,9 +19,9 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 
 
 def dashboard(result, page, scratch):
-    """The page from its top to the end of the second row of scores by hook."""
+    """The page from its top to the end of the first row of scores by hook."""
     page.goto(cl.dashboard(result).write(scratch).as_uri())
-    panels = page.locator("#hooks figure:not([hidden])").all()[:4]
+    panels = page.locator("#hooks figure:not([hidden])").all()[:2]
     for panel in panels:
         panel.locator(".legend").wait_for()
     box = panels[-1].bounding_box()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from counterlens.analysis.evaluate import recognition
 from counterlens.analysis.probe import compare
-from counterlens.experiments.run import Outcome
+from counterlens.experiments.run import Outcome, with_notes
 from counterlens.languages.catalog import language as find_language
 from counterlens.languages.files import read_strings
 from counterlens.languages.language import Language
@@ -70,8 +70,8 @@ def reproduce(checkpoints: Path | None, *, strings: int, seed: int, device: str)
     control, tracr = _tracr_control(cases[0], shared)
     result = concat([*results, *control]).adding(comparison=_comparison(scores))
     models = {f"{case.language.name}-{case.name}": case.model for case in cases}
-    settings = {**result.settings, "notes": [] if checkpoints else [_OWN_MODELS]}
-    return Outcome(replace(result, settings=settings), models | {"dyck1-tracr": tracr})
+    notes = [] if checkpoints else [_OWN_MODELS]
+    return Outcome(with_notes(result, notes), models | {"dyck1-tracr": tracr})
 
 
 def _released(language: Language, checkpoints: Path, strings: int) -> Case:

@@ -28,6 +28,11 @@ class Outcome:
     models: dict[str, Any]  # by folder name
 
 
+def with_notes(result: Result, notes: list[str]) -> Result:
+    """The command prints the notes, and the report shows them above its verdicts."""
+    return replace(result, settings={**result.settings, "notes": notes})
+
+
 def run(languages: Sequence[Language], *, strings: int, seed: int, device: str) -> Outcome:
     check_device(device)
     folders = [re.sub(r"[^\w-]", "_", language.name) for language in languages]
@@ -46,8 +51,7 @@ def run(languages: Sequence[Language], *, strings: int, seed: int, device: str) 
             notes.append(f"No Tracr control: {reason}")
         results.append(_examine(models, language, corpus, seed, device))
         saved |= {f"{folder}-{name}": model for name, model in models.items()}
-    result = concat(results)
-    return Outcome(replace(result, settings={**result.settings, "notes": notes}), saved)
+    return Outcome(with_notes(concat(results), notes), saved)
 
 
 def _examine(

@@ -79,9 +79,8 @@ def targets_by_setting(view: View) -> list[Panel]:
         return []
     panels = []
     # A hook at a time: a classifier's best hook is not its regression's, and would bias the ranks.
-    last_first = list(groups(table, ["hook"]))[::-1]
-    parts = ["hook", "protocol", "language", "counter"]
-    for key, rows in (part for _, at_hook in last_first for part in groups(at_hook, parts)):
+    last_hook_first = table.iloc[np.argsort(-pd.factorize(table["hook"])[0], kind="stable")]
+    for key, rows in groups(last_hook_first, ["hook", "protocol", "language", "counter"]):
         cells = pd.DataFrame(
             cell
             for own, seeds in groups(rows, [*setting_axes(view), "model"])

@@ -27,7 +27,7 @@ def headlines(result: Result) -> pd.DataFrame:
     best = result.scores.loc[rows].reset_index(drop=True).assign(untrained_best=twins)
     # The model had its pick of sizes, so a lead that the twin's own pick would undo shows nothing.
     caught_up = best.learned.fillna(False) & (best.score - best.untrained_best <= MARGIN)
-    best.loc[caught_up & (best.untrained_best > best.untrained), "learned"] = pd.NA
+    best.loc[caught_up, "learned"] = pd.NA
     if len(result.models):
         best = best.merge(result.models[[*key, "recognition"]], on=key, how="left")
     if len(result.effects):

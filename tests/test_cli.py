@@ -97,7 +97,7 @@ def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, caps
 @pytest.mark.parametrize(
     ("line", "text", "message"),
     [
-        ("run dyck2", "", "there is no language 'dyck2'"),
+        ("run dyck0", "", "there is no language 'dyck0'"),
         ("run dyck1 dyck1", "", "two of the languages are named 'dyck1'"),
         ("run --out model", "", "model holds earlier work"),
         ("run --out strings.txt", "", "it is a file"),

@@ -12,6 +12,9 @@ from .exceptions import ShortfallWarning as ShortfallWarning
 from .languages.catalog import language as language
 from .languages.files import read_strings as read_strings
 from .languages.language import Language as Language
+from .languages.text import Text as Text
+from .languages.text import text as text
+from .languages.trace import Trace as Trace
 from .models.checkpoint import import_checkpoint as import_checkpoint
 from .models.store import load as load
 from .models.store import save as save

@@ -74,7 +74,7 @@ def test_many_pairs(pairs):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("dyck2", "no language 'dyck2'"), ("shuffle0", "no language"), ("shuffle65", "limit of 64")],
+    [("dyck0", "no language 'dyck0'"), ("shuffle0", "no language"), ("shuffle65", "limit of 64")],
 )
 def test_unknown_names(name, message):
     with pytest.raises(cl.InputError, match=message):

@@ -10,7 +10,8 @@ from jaxtyping import Bool, Int
 from counterlens.analysis.inputs import prepare
 from counterlens.languages.corpus import Corpus, String, numbered
 from counterlens.languages.language import Language
-from counterlens.languages.machine import STATUS_NAMES, Trace
+from counterlens.languages.machine import STATUS_NAMES
+from counterlens.languages.trace import Trace
 from counterlens.subjects.card import RECOGNISED
 from counterlens.subjects.reader import Reader
 from counterlens.subjects.subject import bind

@@ -1,1 +1,1 @@
-"""Counter machines, the built-in languages, samplers and corpus files."""
+"""Counter machines, stacks and real text: their labels, samplers and corpus files."""

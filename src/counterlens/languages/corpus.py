@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from jaxtyping import Int, UInt64
+from jaxtyping import Bool, Int, UInt64
+from numpy.typing import ArrayLike
 
 from counterlens.exceptions import InputError
 from counterlens.languages import limits
@@ -33,6 +34,10 @@ class Corpus:
         return np.cumsum(self.lengths) - self.lengths
 
     @cached_property
+    def last_rows(self) -> Int[np.ndarray, " string"]:
+        return self.starts + self.lengths - 1
+
+    @cached_property
     def owners(self) -> Int[np.ndarray, " row"]:
         return np.repeat(np.arange(len(self)), self.lengths)
 
@@ -44,24 +49,42 @@ class Corpus:
     @cached_property
     def prefix_hashes(self) -> UInt64[np.ndarray, " row"]:
         """Equal for equal prefixes, on any machine. Saved models hold these: keep them fixed."""
-        digests = (hashlib.sha256(symbol.encode()).digest()[:8] for symbol in self.alphabet)
-        seeds = np.frombuffer(b"".join(digests), dtype="<u8")
-        steps = np.arange(self.lengths.max(), dtype=np.uint64)
-        codes = scramble(seeds[None, :] + steps[:, None])
-        return self.running_sum(codes[self.positions, self.symbols])
+        # A tokenizer's vocabulary can be far larger than the part of it that a corpus uses.
+        used = np.flatnonzero(np.bincount(self.symbols))
+        digests = (hashlib.sha256(self.alphabet[i].encode()).digest()[:8] for i in used.tolist())
+        seeds = np.zeros(len(self.alphabet), dtype=np.uint64)
+        seeds[used] = np.frombuffer(b"".join(digests), dtype="<u8")
+        steps = self.positions.astype(np.uint64)
+        return self.running_sum(scramble(seeds.take(self.symbols) + steps))
 
     @property
     def hashes(self) -> UInt64[np.ndarray, " string"]:
-        return self.prefix_hashes[self.starts + self.lengths - 1]
+        return self.prefix_hashes[self.last_rows]
 
     def running_sum(self, values: np.ndarray) -> np.ndarray:
         """Each row's sum over its string so far."""
         totals = np.cumsum(values, axis=0)
+        if not len(totals):
+            return totals
         return totals - np.repeat(totals[self.starts] - values[self.starts], self.lengths, axis=0)
+
+    def all_so_far(self, flags: Bool[np.ndarray, " row"]) -> Bool[np.ndarray, " row"]:
+        """Whether the flag holds at a row and at every earlier row of its string."""
+        return flags if flags.all() else self.running_sum(~flags * 1) == 0
 
     def max_depths(self, counters: Int[np.ndarray, "row counter"]) -> Int[np.ndarray, " string"]:
         """The furthest that any of these counters gets from zero in each string."""
         return np.maximum.reduceat(np.abs(counters).max(axis=1), self.starts)
+
+    def indices(self, strings: ArrayLike) -> Int[np.ndarray, " chosen"]:
+        """Indices of strings, from a list of them or from a flag for each string."""
+        chosen = np.asarray(strings)
+        try:
+            return np.arange(len(self))[chosen if chosen.size else []].reshape(-1)
+        except IndexError:
+            raise InputError(
+                f"{strings!r:.60} does not pick among {len(self):,} strings; give indices from 0"
+            ) from None
 
     def rows_of(self, strings: Int[np.ndarray, " chosen"]) -> Int[np.ndarray, " chosen_row"]:
         lengths = self.lengths[strings]
@@ -72,6 +95,8 @@ class Corpus:
         return Corpus(self.alphabet, self.symbols[self.rows_of(strings)], self.lengths[strings])
 
     def __add__(self, other: "Corpus") -> "Corpus":
+        if self.alphabet is not other.alphabet and self.alphabet != other.alphabet:
+            raise InputError("only strings in one alphabet can be joined")
         symbols = np.concatenate([self.symbols, other.symbols])
         return Corpus(self.alphabet, symbols, np.concatenate([self.lengths, other.lengths]))
 
@@ -85,10 +110,10 @@ class Corpus:
     def strings(self) -> list[str]:
         spans = zip(self.starts.tolist(), (self.starts + self.lengths).tolist(), strict=True)
         if is_compact(self.alphabet):
-            text = _code_points("".join(self.alphabet)).take(self.symbols).tobytes()
+            text = code_points("".join(self.alphabet)).take(self.symbols).tobytes()
             joined = text.decode("utf-32-le")
             return [joined[start:end] for start, end in spans]
-        tokens = np.array(self.alphabet, dtype=object)[self.symbols].tolist()
+        tokens = list(map(self.alphabet.__getitem__, self.symbols.tolist()))
         return [" ".join(tokens[start:end]) for start, end in spans]
 
 
@@ -104,9 +129,21 @@ def is_compact(alphabet: Iterable[str]) -> bool:
     return all(len(symbol) == 1 for symbol in alphabet)
 
 
+def spelt(tokens: Iterable[str], compact: bool) -> str:
+    return ("" if compact else " ").join(tokens)
+
+
+def tokens_of(string: str, compact: bool) -> Sequence[str]:
+    return "".join(string.split()) if compact else string.split()
+
+
+def check_count(strings: int) -> None:
+    if strings > limits.MAX_STRINGS:
+        raise InputError(f"{strings:,} strings are above the limit of {limits.MAX_STRINGS:,}")
+
+
 def encode(alphabet: tuple[str, ...], strings: Sequence[String], where: Where = numbered) -> Corpus:
-    if len(strings) > limits.MAX_STRINGS:
-        raise InputError(f"{len(strings):,} strings are above the limit of {limits.MAX_STRINGS:,}")
+    check_count(len(strings))
     corpus = _encode_unspaced(alphabet, strings) or _encode_tokens(alphabet, strings, where)
     if (too_long := np.flatnonzero(corpus.lengths > limits.MAX_LENGTH)).size:
         raise _too_long(where(too_long[0]), corpus.lengths[too_long[0]])
@@ -117,7 +154,7 @@ def _too_long(place: str, length: int) -> InputError:
     return InputError(f"{place}: {length:,} tokens are above the limit of {limits.MAX_LENGTH:,}")
 
 
-def _code_points(text: str) -> np.ndarray:
+def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), dtype="<u4")
 
 
@@ -125,10 +162,10 @@ def _encode_unspaced(alphabet: tuple[str, ...], strings: Sequence[String]) -> Co
     """All strings in one table look-up, if each is plain text with a character a token."""
     if not is_compact(alphabet) or set(map(type, strings)) != {str}:
         return None
-    known = _code_points("".join(alphabet))
+    known = code_points("".join(alphabet))
     table = np.full(int(known.max()) + 2, -1, dtype=np.int16)
     table[known] = np.arange(len(alphabet))
-    symbols = table.take(_code_points("".join(map(str, strings))), mode="clip")
+    symbols = table.take(code_points("".join(map(str, strings))), mode="clip")
     if symbols.min(initial=0) < 0:
         return None
     return Corpus(alphabet, symbols, np.fromiter(map(len, strings), np.int64, len(strings)))
@@ -142,19 +179,20 @@ def _encode_tokens(alphabet: tuple[str, ...], strings: Sequence[String], where: 
     for index, string in enumerate(strings):
         tokens: Sequence[str]
         if isinstance(string, str):
-            tokens = "".join(string.split()) if compact else string.split()
-        elif isinstance(string, Iterable):
+            tokens = tokens_of(string, compact)
+        elif isinstance(string, Iterable) and getattr(string, "ndim", 1) == 1:
             tokens = list(string)
         else:
-            raise InputError(f"{where(index)}: {string!r} is neither text nor a list of tokens")
+            raise InputError(f"{where(index)}: {string!r:.60} is neither text nor a list of tokens")
         if len(tokens) > limits.MAX_LENGTH:
             raise _too_long(where(index), len(tokens))
         try:
             symbols.extend(map(number.__getitem__, tokens))
         except (KeyError, TypeError):
-            place, token = next((i, t) for i, t in enumerate(tokens, 1) if t not in alphabet)
+            known = [isinstance(token, str) and token in number for token in tokens]
+            place = known.index(False)
             raise InputError(
-                f"{where(index)}: {token!r:.40} at position {place} is not in "
+                f"{where(index)}: {tokens[place]!r:.40} at position {place + 1} is not in "
                 f"the alphabet {' '.join(alphabet)}"
                 + ("" if compact else " (tokens are separated by spaces)")
             ) from None

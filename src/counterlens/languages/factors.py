@@ -5,7 +5,7 @@ Shuffle-8 has millions of configurations, and each of its eight factors has a fe
 
 from dataclasses import dataclass
 
-from counterlens.languages.spec import Case, MachineSpec, Rule
+from counterlens.languages.spec import Case, DyckSpec, MachineSpec, Rule, Spec
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ def factors(spec: MachineSpec) -> list[Factor]:
     return [_restrict(spec, symbols, counters | untouched) for symbols, counters in groups]
 
 
-def bracket_pairs(spec: MachineSpec) -> list[tuple[int, int]] | None:
+def bracket_pairs(spec: Spec) -> list[tuple[int, int]] | None:
     """Each counter's opening and closing symbol, if the machine is a shuffle of Dyck-1s."""
+    if isinstance(spec, DyckSpec):
+        return [(0, 1)] if len(spec.brackets) == 1 and spec.max_depth is None else None
     accept = spec.accept[0]
     if len(spec.states) > 1 or len(spec.accept) > 1 or set(accept.zero) != set(spec.counters):
         return None
@@ -48,6 +50,15 @@ def bracket_pairs(spec: MachineSpec) -> list[tuple[int, int]] | None:
         opening, closing = steps[1, ()], steps[-1, (counter,)]
         pairs.append((spec.alphabet.index(opening), spec.alphabet.index(closing)))
     return pairs if len(spec.alphabet) == len(spec.rule) == 2 * len(pairs) else None
+
+
+def unlike_a_shuffle(spec: Spec) -> str:
+    """Why `bracket_pairs` finds none, as words that follow "this machine"."""
+    if isinstance(spec, MachineSpec):
+        return f"has {len(spec.states)} states" if len(spec.states) > 1 else "has other rules"
+    if len(spec.brackets) > 1:
+        return "needs a stack, to know which kind of bracket closes next"
+    return f"also bounds the depth at {spec.max_depth}"
 
 
 def _restrict(spec: MachineSpec, symbols: set[str], counters: set[str]) -> Factor:

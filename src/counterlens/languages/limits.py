@@ -2,6 +2,7 @@
 
 MAX_LENGTH = 2048
 MAX_COUNTERS = 64  # zero tests are bits of one 64-bit word
+MAX_PAIRS = 64  # of brackets
 MAX_STATES = 256
 MAX_SYMBOLS = 256
 MAX_RULES = 2048

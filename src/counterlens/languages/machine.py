@@ -1,9 +1,8 @@
 """The general k-counter machine (Tiwari, Gupta and Hahn, Appendix A), run on many strings at once.
 
-Rule 0 is the absence of a rule: it leads to a last, dead state that nothing leaves.
+Rule 0 is the absence of a rule. A string that meets it is illegal, and its state is `dead`.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,19 +10,10 @@ from jaxtyping import Bool, Int, UInt64
 
 from counterlens.languages.corpus import Corpus
 from counterlens.languages.spec import Case, MachineSpec
+from counterlens.languages.trace import Counters, States, Trace
 
-States = Int[np.ndarray, " row"]
-Counters = Int[np.ndarray, "row counter"]
 STATUS_NAMES = ("T", "P", "F")  # a member, a legal prefix, illegal
 _MAX_TABLE = 2**18
-
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    """The machine's configuration after each token of a corpus."""
-
-    states: States
-    counters: Counters
 
 
 class Machine:
@@ -40,38 +30,40 @@ class Machine:
         self._keep[1:] = [[name not in rule.reset for name in spec.counters] for rule in rules]
         self._resets = not self._keep.all()
         gotos = (-1 if rule.goto is None else spec.states.index(rule.goto) for rule in rules)
-        self._goto = np.array([self.dead, *gotos])
+        self._goto = np.array([-1, *gotos])
 
     def step(
         self, states: States, counters: Counters, symbols: Int[np.ndarray, " row"]
     ) -> tuple[States, Counters]:
-        flags = self._flags(counters)
-        if self._table is None:
-            rules = self._search(states, flags, symbols)
-        else:
-            rules = self._table.take(self._case(states, flags) * self.n_symbols + symbols)
-        if self._resets:
-            counters = counters * self._keep.take(rules, axis=0)
-        goto = self._goto.take(rules)
-        return np.where(goto < 0, states, goto), counters + self._add.take(rules, axis=0)
+        rules = self._fitting(states, counters, symbols)
+        states, counters = self._apply(rules, states, counters)
+        return np.where(rules > 0, states, self.dead), counters
 
     def run(self, corpus: Corpus) -> Trace:
+        """Where no rule fits, the nearest one is followed, so that the counters keep counting."""
         longest_first = np.argsort(-corpus.lengths.astype(np.int16), kind="stable")
         rows = corpus.starts[longest_first]
         running = len(corpus) - np.cumsum(np.bincount(corpus.lengths))[:-1]
         states = np.zeros(len(corpus), dtype=np.int64)
         counters = np.zeros((len(corpus), self.n_counters), dtype=np.int32)
-        visited = [(rows[:0], states[:0], counters[:0])]
+        visited = [(rows[:0], states[:0], counters[:0], np.ones(0, dtype=bool))]
         for position, count in enumerate(running):
-            at = rows[:count] + position
-            states, counters = self.step(states[:count], counters[:count], corpus.symbols.take(at))
-            visited.append((at, states, counters))
-        at, states, counters = map(np.concatenate, zip(*visited, strict=True))
+            at, states, counters = rows[:count] + position, states[:count], counters[:count]
+            symbols = corpus.symbols.take(at)
+            rules = self._fitting(states, counters, symbols)
+            if not (fits := rules > 0).all():
+                rules = np.where(fits, rules, self._nearest[states, symbols])
+            states, counters = self._apply(rules, states, counters)
+            visited.append((at, states, counters, fits))
+        at, states, counters, fits = map(np.concatenate, zip(*visited, strict=True))
         by_row = np.empty_like(at)
         by_row[at] = np.arange(len(at))
-        return Trace(states.take(by_row), counters.take(by_row, axis=0))
+        legal, states = corpus.all_so_far(fits.take(by_row)), states.take(by_row)
+        states[~legal] = self.dead
+        return Trace(corpus, counters.take(by_row, axis=0), states, legal)
 
-    def allowed(self, states: States, counters: Counters) -> Bool[np.ndarray, "row symbol"]:
+    def allowed(self, trace: Trace) -> Bool[np.ndarray, "row symbol"]:
+        states, counters = trace.states, trace.counters
         flags = self._flags(counters)
         if self._table is not None:
             return (self._table > 0).take(self._case(states, flags), axis=0)
@@ -86,9 +78,21 @@ class Machine:
             accepted |= np.isin(states, self._states_of(case)) & _passes(flags, zero, nonzero)
         return accepted
 
-    def status(self, states: States, counters: Counters) -> Int[np.ndarray, " row"]:
-        """Indices into STATUS_NAMES."""
-        return np.where(states == self.dead, 2, 1 - self.accepting(states, counters))
+    def _fitting(
+        self, states: States, counters: Counters, symbols: Int[np.ndarray, " row"]
+    ) -> Int[np.ndarray, " row"]:
+        flags = self._flags(counters)
+        if self._table is None:
+            return self._search(states, flags, symbols)
+        return self._table.take(self._case(states, flags) * self.n_symbols + symbols)
+
+    def _apply(
+        self, rules: Int[np.ndarray, " row"], states: States, counters: Counters
+    ) -> tuple[States, Counters]:
+        if self._resets:
+            counters = counters * self._keep.take(rules, axis=0)
+        goto = self._goto.take(rules)
+        return np.where(goto < 0, states, goto), counters + self._add.take(rules, axis=0)
 
     def _bits(self, names: tuple[str, ...]) -> int:
         return sum(1 << self.spec.counters.index(name) for name in names)
@@ -130,6 +134,14 @@ class Machine:
                 slots.append(np.zeros(filled.shape, dtype=np.int16))
             slots[slot][cells], filled[cells] = number, slot + 1
         return np.stack(slots)
+
+    @cached_property
+    def _nearest(self) -> Int[np.ndarray, "state symbol"]:
+        """The first rule that reads a symbol in a state, whatever its guards; else in any state."""
+        none = len(self.spec.rule) + 1
+        in_state = np.where(self._candidates > 0, self._candidates, none).min(axis=0)
+        nearest = np.where(in_state < none, in_state, in_state.min(axis=0))
+        return np.where(nearest < none, nearest, 0)
 
     @cached_property
     def _table(self) -> Int[np.ndarray, "case symbol"] | None:

@@ -35,8 +35,7 @@ class Members:
 
     @property
     def counts(self) -> Float[np.ndarray, " length"]:
-        """Members of each length: exact up to a billion, and capped far above any request."""
-        return np.rint(np.exp(np.minimum(self._log_counts, 200.0)))
+        return counts_from_logs(self._log_counts)
 
     def draw(self, lengths: Lengths, rng: np.random.Generator) -> Corpus:
         """Independent draws, so some may repeat. `lengths` must be sorted."""
@@ -67,6 +66,11 @@ class Members:
             rows = np.flatnonzero(owners == index)
             symbols[rows] = np.array(factor.symbols, dtype=np.int16).take(drawn)
         return Corpus(self._alphabet, symbols, lengths)
+
+
+def counts_from_logs(log_counts: Float[np.ndarray, " length"]) -> Float[np.ndarray, " length"]:
+    """Members of each length: exact up to a billion, and capped far above any request."""
+    return np.rint(np.exp(np.minimum(log_counts, 200.0)))
 
 
 def _divide(lengths: Lengths, shares: list[np.ndarray], rng: np.random.Generator) -> Parts:

@@ -3,56 +3,101 @@
 import math
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from counterlens.languages.corpus import Corpus
 from counterlens.languages.members import draw_from_rows
 
+Spans = Int[np.ndarray, " span"]
 _WRAP, _SPLIT = 0.5, 0.25
 _EMPTY = 2 - math.sqrt(3)  # the chance of deriving nothing: e = .25 + .25 e²
 
 
 class NestedGrammar:
-    """Draws from the grammar given that the length is in range, so that no draw is rejected."""
+    """Draws from the grammar given that length and depth are in range, so none is rejected.
+
+    A span's size is its number of pairs, and its room is how deep it may still go.
+    """
 
     def __init__(
-        self, alphabet: tuple[str, ...], pairs: list[tuple[int, int]], min_len: int, max_len: int
+        self,
+        alphabet: tuple[str, ...],
+        pairs: list[tuple[int, int]],
+        min_len: int,
+        max_len: int,
+        max_depth: int | None = None,
     ) -> None:
         self._alphabet, self._pairs = alphabet, np.array(pairs, dtype=np.int16)
         most = max_len // 2
-        chances = np.full(most + 1, _EMPTY)
-        # Option 0 wraps a span of n pairs; option j splits it after j pairs.
-        options = np.zeros((most + 1, most + 1))
-        options[0] = 1
+        # Without a bound that a string can reach, room 0 stands for any depth and never shrinks.
+        self._room = max_depth if max_depth is not None and max_depth < most else 0
+        self.is_bounded = self._room > 0
+        # The log of the chance of deriving each size within each room. Under a bound these
+        # chances fall exponentially with the size, and would underflow.
+        self._log_chances = np.full((self._room + 1, most + 1), -np.inf)
+        self._log_chances[:, 0] = math.log(_EMPTY)
+        rooms = np.arange(self.is_bounded, self._room + 1)
         for size in range(1, most + 1):
-            options[size, 0] = _WRAP * chances[size - 1]
-            options[size, 1:size] = _SPLIT * chances[1:size] * chances[size - 1 : 0 : -1]
+            options = self._log_options(rooms, size)
+            peak = options.max(axis=1)
+            total = np.log(np.exp(options - peak[:, None]).sum(axis=1)) + peak
             # A split with one empty half changes nothing, and can repeat.
-            chances[size] = options[size].sum() / (1 - 2 * _SPLIT * _EMPTY)
-        cumulative = options.cumsum(axis=1)
-        self._options = cumulative / cumulative[:, -1:]
-        chances[: math.ceil(min_len / 2)] = 0
-        self._sizes = chances
+            self._log_chances[rooms, size] = total - math.log(1 - 2 * _SPLIT * _EMPTY)
+        self._log_sizes = self._log_chances[self._room].copy()
+        self._log_sizes[: math.ceil(min_len / 2)] = -np.inf
 
-    @property
-    def counts(self) -> Float[np.ndarray, " size"]:
-        """Nested strings in range, by their number of pairs."""
-        kinds = len(self._pairs)
-        exact = (math.comb(2 * n, n) // (n + 1) * kinds**n for n in range(len(self._sizes)))
-        return np.array([float(min(count, 10**30)) for count in exact]) * (self._sizes > 0)
+    def stop_drawing(self, lengths: Int[np.ndarray, " length"]) -> None:
+        self._log_sizes[lengths // 2] = -np.inf
 
     def draw(self, count: int, rng: np.random.Generator) -> Corpus:
-        sizes = rng.choice(len(self._sizes), count, p=self._sizes / self._sizes.sum())
+        chances = np.exp(self._log_sizes - self._log_sizes.max())
+        sizes = rng.choice(len(chances), count, p=chances / chances.sum())
         lengths = 2 * sizes
         symbols = np.empty(lengths.sum(), dtype=np.int16)
-        starts = np.cumsum(lengths) - lengths
+        starts, room = np.cumsum(lengths) - lengths, self._room
         while len(sizes):
-            cuts = draw_from_rows(self._options, sizes, rng)
+            starts, sizes = self._fill(symbols, starts, sizes, room, rng)
+            room -= 1
+        return Corpus(self._alphabet, symbols, lengths)
+
+    def _fill(
+        self,
+        symbols: Int[np.ndarray, " row"],
+        starts: Spans,
+        sizes: Spans,
+        room: int,
+        rng: np.random.Generator,
+    ) -> tuple[Spans, Spans]:
+        """Write the brackets of spans with this room. Returns the spans left, which have less."""
+        options = self._cumulative_options(room, int(sizes.max()))
+        left = []
+        while len(sizes):
+            cuts = draw_from_rows(options, sizes, rng)
             wrap = cuts == 0
             pairs = self._pairs[rng.integers(len(self._pairs), size=wrap.sum())]
             symbols[starts[wrap]] = pairs[:, 0]
             symbols[starts[wrap] + 2 * sizes[wrap] - 1] = pairs[:, 1]
             starts = np.concatenate([starts + wrap + 2 * cuts, starts[~wrap]])
             sizes = np.concatenate([sizes - wrap - cuts, cuts[~wrap]])
-            starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-        return Corpus(self._alphabet, symbols, lengths)
+            has_less_room = np.pad(wrap & self.is_bounded, (0, len(sizes) - len(wrap)))
+            now, later = (sizes > 0) & ~has_less_room, (sizes > 0) & has_less_room
+            left.append((starts[later], sizes[later]))
+            starts, sizes = starts[now], sizes[now]
+        starts, sizes = map(np.concatenate, zip(*left, strict=True))
+        return starts, sizes
+
+    def _log_options(
+        self, rooms: Int[np.ndarray, " room"], size: int
+    ) -> Float[np.ndarray, "room option"]:
+        """Option 0 wraps a span of this size in one pair; option j splits it after j pairs."""
+        wrap = math.log(_WRAP) + self._log_chances[rooms - self.is_bounded, size - 1]
+        halves = self._log_chances[rooms, 1:size]
+        return np.column_stack([wrap, math.log(_SPLIT) + halves + halves[:, ::-1]])
+
+    def _cumulative_options(self, room: int, most: int) -> Float[np.ndarray, "size option"]:
+        cumulative = np.ones((most + 1, most + 1))
+        for size in range(1, most + 1):
+            options = self._log_options(np.array([room]), size)[0]
+            sums = np.exp(options - options.max()).cumsum()
+            cumulative[size, :size] = sums / sums[-1]
+        return cumulative

@@ -1,6 +1,6 @@
 """The three samplers of distinct members: uniform, deep and nested."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
@@ -8,43 +8,48 @@ from jaxtyping import Float, Int
 
 from counterlens.exceptions import InputError, suggest
 from counterlens.languages import limits
-from counterlens.languages.corpus import encode
+from counterlens.languages.arguments import whole_number
+from counterlens.languages.corpus import Corpus, encode
+from counterlens.languages.dyck_members import DyckMembers
 from counterlens.languages.factors import bracket_pairs, factors
 from counterlens.languages.machine import Machine
-from counterlens.languages.members import Members
+from counterlens.languages.members import Lengths, Members
 from counterlens.languages.nested import NestedGrammar
+from counterlens.languages.spec import DyckSpec, Spec
+from counterlens.languages.stack import Stack
 
 Sampler = Literal["uniform", "deep", "nested"]
 Rng = np.random.Generator
 # From a mild lean towards depth to little else, in units of 1 / max_len.
 _TILTS = (0.5, 1, 1.5, 2, 3, 4, 5, 7, 10, 15)
+_SHALLOW = 4  # Dyck-k is also drawn under each bound up to this one
 
 
-def _check_whole(**numbers: object) -> None:
-    for name, number in numbers.items():
-        if not isinstance(number, int | np.integer) or number < 0:
-            raise InputError(f"{name}={number!r} must be a whole number")
+def generator(seed: int | Rng, name: str) -> Rng:
+    return seed if isinstance(seed, Rng) else np.random.default_rng(whole_number(name, seed))
 
 
-def count_members(machine: Machine, min_len: int, max_len: int, sampler: Sampler) -> float:
-    _check_whole(min_len=min_len, max_len=max_len)
+def count_members(spec: Spec, min_len: int, max_len: int, sampler: Sampler) -> float:
+    """How many strings of these lengths the sampler can give."""
+    min_len, max_len = whole_number("min_len", min_len), whole_number("max_len", max_len)
     if not 1 <= min_len <= max_len <= limits.MAX_LENGTH:
         raise InputError(
             f"min_len={min_len} and max_len={max_len} must satisfy "
             f"1 <= min_len <= max_len <= {limits.MAX_LENGTH:,}, the limit"
         )
-    if sampler not in _SAMPLERS:
+    if not isinstance(sampler, str) or sampler not in _SAMPLERS:
         raise InputError(f"there is no sampler {sampler!r}; {suggest(sampler, _SAMPLERS)}")
-    if sampler == "nested":
-        return _grammar(machine, min_len, max_len).counts.sum()
-    return Members(machine.spec.alphabet, factors(machine.spec), max_len).counts[min_len:].sum()
+    members = _members(_nested_part(spec) if sampler == "nested" else spec, max_len)
+    return members.counts[min_len:].sum()
 
 
 def sample(
-    machine: Machine, count: int, min_len: int, max_len: int, sampler: Sampler, seed: int | Rng
+    spec: Spec, count: int, min_len: int, max_len: int, sampler: Sampler, seed: int | Rng
 ) -> list[str]:
-    _check_whole(count=count, seed=0 if isinstance(seed, Rng) else seed)
-    available = count_members(machine, min_len, max_len, sampler)
+    count = whole_number("count", count)
+    rng = generator(seed, "seed")
+    available = count_members(spec, min_len, max_len, sampler)
+    min_len, max_len = int(min_len), int(max_len)  # a small numpy integer would overflow
     if not 0 < count <= limits.MAX_STRINGS or count * (min_len + max_len) > 2 * limits.MAX_TOKENS:
         raise InputError(
             f"cannot sample {count:,} strings of length up to {max_len:,}: the limits are 1 to "
@@ -54,17 +59,22 @@ def sample(
         kind = "nested " if sampler == "nested" else ""
         has = f"only {available:,.0f} {kind}members" if available else f"no {kind}member"
         raise InputError(
-            f"cannot sample {count:,} distinct strings: {machine.spec.name} has {has} of length "
+            f"cannot sample {count:,} distinct strings: {spec.name} has {has} of length "
             f"{min_len} to {max_len}; ask for {'fewer, or for ' if available else ''}other lengths"
         )
-    rng = np.random.default_rng(seed)
-    strings = _SAMPLERS[sampler](machine, count, min_len, max_len, rng)
+    strings = _SAMPLERS[sampler](spec, count, min_len, max_len, rng)
     return [strings[index] for index in rng.permutation(count).tolist()]
 
 
-def _uniform(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
+def _members(spec: Spec, max_len: int) -> Members | DyckMembers:
+    if isinstance(spec, DyckSpec):
+        return DyckMembers(spec, max_len)
+    return Members(spec.alphabet, factors(spec), max_len)
+
+
+def _uniform(spec: Spec, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
     """As many of each length as the language allows; within a length, all members alike."""
-    members = Members(machine.spec.alphabet, factors(machine.spec), max_len)
+    members = _members(spec, max_len)
     lengths = np.arange(min_len, max_len + 1)
     supply = members.counts[min_len:]
     quotas = _share_evenly(count, supply, rng)
@@ -87,20 +97,15 @@ def _draws_for(have: np.ndarray, quotas: np.ndarray, supply: np.ndarray) -> np.n
     return np.maximum(np.rint(expected + margin).astype(np.int64), missing)
 
 
-def _deep(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
+def _deep(spec: Spec, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
     """As many of each greatest depth as can be had, from walks that lean ever more to depth."""
-    pool = _uniform(machine, count, min_len, max_len, rng)
-    lengths = np.sort(encode(machine.spec.alphabet, pool).lengths)
-    longest = np.repeat(lengths[3 * len(lengths) // 4 :], 2)  # only long strings can be deep
-    step = max(abs(step) for rule in machine.spec.rule for step in (1, *rule.add.values()))
-    every = factors(machine.spec)
-    for last in {factor.spec.model_dump_json(): factor for factor in every}.values():
-        others = [factor for factor in every if factor is not last]
-        members = Members(machine.spec.alphabet, [*others, last], max_len)
-        for tilt in _TILTS:
-            pool += members.draw_deep(longest, tilt / (max_len * step), rng).strings()
+    pool = _uniform(spec, count, min_len, max_len, rng)
+    lengths = np.sort(encode(spec.alphabet, pool).lengths)
+    for drawn in _leaning_draws(spec, lengths, max_len, rng):
+        pool += drawn.strings()
     pool = list(dict.fromkeys(pool))
-    corpus = encode(machine.spec.alphabet, pool)
+    corpus = encode(spec.alphabet, pool)
+    machine = Stack(spec) if isinstance(spec, DyckSpec) else Machine(spec)
     depths = corpus.max_depths(machine.run(corpus).counters)
     _, group, supply = np.unique(depths, return_inverse=True, return_counts=True)
     quotas = _share_evenly(count, supply.astype(float), rng)
@@ -111,27 +116,58 @@ def _deep(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) ->
     return [pool[index] for indices in chosen for index in indices]
 
 
-def _nested(machine: Machine, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
+def _leaning_draws(spec: Spec, lengths: Lengths, max_len: int, rng: Rng) -> Iterator[Corpus]:
+    """Members at the depths that a uniform sample of these sorted lengths seldom reaches."""
+    longest = np.repeat(lengths[3 * len(lengths) // 4 :], 2)  # only long strings can be deep
+    if isinstance(spec, DyckSpec):
+        for tilt in _TILTS:
+            yield DyckMembers(spec, max_len, tilt / max_len).draw(longest, rng)
+        # Under a low bound nearly every member reaches it, and the shallow ones are the rare ones.
+        for bound in range(1, min(spec.max_depth or max_len, _SHALLOW + 1)):
+            shallow = spec.model_copy(update={"max_depth": bound})
+            yield DyckMembers(shallow, max_len).draw(lengths, rng)
+        return
+    step = max(abs(step) for rule in spec.rule for step in (1, *rule.add.values()))
+    every = factors(spec)
+    for last in {factor.spec.model_dump_json(): factor for factor in every}.values():
+        others = [factor for factor in every if factor is not last]
+        members = Members(spec.alphabet, [*others, last], max_len)
+        for tilt in _TILTS:
+            yield members.draw_deep(longest, tilt / (max_len * step), rng)
+
+
+def _nested(spec: Spec, count: int, min_len: int, max_len: int, rng: Rng) -> list[str]:
     """The first distinct strings that the grammar gives, as the paper's corpora were made."""
-    grammar = _grammar(machine, min_len, max_len)
+    nested = _nested_part(spec)
+    pairs = [(spec.alphabet.index(a), spec.alphabet.index(b)) for a, b in nested.brackets]
+    grammar = NestedGrammar(spec.alphabet, pairs, min_len, max_len, nested.max_depth)
     found: dict[str, None] = {}
     for _ in range(100):
         found.update(dict.fromkeys(grammar.draw(max(count, 2000), rng).strings()))
         if len(found) >= count:
             return list(found)[:count]
+        if grammar.is_bounded:
+            # Long strings are then so rare that draws cannot be spent on lengths that are used up.
+            have = np.bincount(encode(spec.alphabet, list(found)).lengths, minlength=max_len + 1)
+            used_up = (have > 0) & (have == DyckMembers(nested, max_len).counts)
+            grammar.stop_drawing(np.flatnonzero(used_up))
     raise InputError(
         f"the nested grammar gave only {len(found):,} distinct strings of length {min_len} to "
         f"{max_len}, as the rest are very unlikely; ask for fewer or longer ones"
     )
 
 
-def _grammar(machine: Machine, min_len: int, max_len: int) -> NestedGrammar:
-    if (pairs := bracket_pairs(machine.spec)) is None:
+def _nested_part(spec: Spec) -> DyckSpec:
+    """The members in which no brackets cross: those of Shuffle-k are Dyck-k."""
+    if isinstance(spec, DyckSpec):
+        return spec
+    if (pairs := bracket_pairs(spec)) is None:
         raise InputError(
-            f"the nested sampler needs pairs of brackets, as in dyck1 and shuffle<k>, and "
-            f"{machine.spec.name} is another kind of machine; use the uniform sampler"
+            f"the nested sampler needs pairs of brackets, as in dyck<k> and shuffle<k>, and "
+            f"{spec.name} is another kind of machine; use the uniform sampler"
         )
-    return NestedGrammar(machine.spec.alphabet, pairs, min_len, max_len)
+    brackets = tuple((spec.alphabet[opening], spec.alphabet[closing]) for opening, closing in pairs)
+    return DyckSpec(name=spec.name, brackets=brackets)
 
 
 def _share_evenly(
@@ -148,7 +184,7 @@ def _share_evenly(
     return shares
 
 
-_SAMPLERS: dict[str, Callable[[Machine, int, int, int, Rng], list[str]]] = {
+_SAMPLERS: dict[str, Callable[[Spec, int, int, int, Rng], list[str]]] = {
     "uniform": _uniform,
     "deep": _deep,
     "nested": _nested,

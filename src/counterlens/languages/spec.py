@@ -1,4 +1,4 @@
-"""The description of a counter machine, as a language file gives it, and its checks."""
+"""The description of a language, as a language file gives it, and its checks."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
@@ -46,8 +46,44 @@ class MachineSpec(Checked):
         return tuple(dict.fromkeys([self.start, *(r.goto for r in self.rule if r.goto)]))
 
 
-def parse_spec(values: Mapping[str, Any], where: str) -> MachineSpec:
+class DyckSpec(Checked):
+    """Brackets that must nest, and never deeper than `max_depth` if there is one."""
+
+    name: Annotated[str, NotEmpty]
+    brackets: Annotated[tuple[tuple[str, str], ...], NotEmpty]
+    max_depth: Annotated[StrictInt, Field(ge=1)] | None = None
+
+    @property
+    def alphabet(self) -> tuple[str, ...]:
+        return tuple(symbol for pair in self.brackets for symbol in pair)
+
+    @property
+    def counters(self) -> tuple[str, ...]:
+        return ("depth",)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return ("start",)
+
+
+Spec = MachineSpec | DyckSpec
+
+
+def parse_spec(values: Mapping[str, Any], where: str) -> Spec:
     """A checked description. Errors start with `where` and name the rule and the key."""
+    if not isinstance(values, Mapping):
+        raise InputError(f"{where} is {values!r:.60}, and must be a table of keys")
+    return _parse_dyck(values, where) if "brackets" in values else _parse_machine(values, where)
+
+
+def _parse_dyck(values: Mapping[str, Any], where: str) -> DyckSpec:
+    spec = check(DyckSpec, values, where)
+    _check_size(where, "pairs of brackets", len(spec.brackets), limits.MAX_PAIRS)
+    check_alphabet(spec.alphabet, f"{where}: key 'brackets'")
+    return spec
+
+
+def _parse_machine(values: Mapping[str, Any], where: str) -> MachineSpec:
     parsed = dict(values)
     for key, kind in (("accept", Case), ("rule", Rule)):
         if isinstance(entries := values.get(key), list | tuple):
@@ -58,8 +94,12 @@ def parse_spec(values: Mapping[str, Any], where: str) -> MachineSpec:
         elif entries is not None:
             raise InputError(f"{where}: key {key!r} must be a list of tables; write [[{key}]]")
     spec = check(MachineSpec, parsed, where)
-    _check_sizes(spec, where)
-    _check_alphabet(spec, where)
+    _check_size(where, "symbols", len(spec.alphabet), limits.MAX_SYMBOLS)
+    _check_size(where, "counters", len(spec.counters), limits.MAX_COUNTERS)
+    _check_size(where, "states", len(spec.states), limits.MAX_STATES)
+    _check_size(where, "rules", len(spec.rule), limits.MAX_RULES)
+    check_alphabet(spec.alphabet, f"{where}: key 'alphabet'")
+    _check_distinct(spec.counters, f"{where}: key 'counters'")
     _check_gotos(spec, where)
     for number, case in enumerate(spec.accept, 1):
         _check_case(spec, case, f"{where}, accept {number}")
@@ -69,25 +109,22 @@ def parse_spec(values: Mapping[str, Any], where: str) -> MachineSpec:
     return spec
 
 
-def _check_sizes(spec: MachineSpec, where: str) -> None:
-    for what, size, limit in (
-        ("symbols", len(spec.alphabet), limits.MAX_SYMBOLS),
-        ("counters", len(spec.counters), limits.MAX_COUNTERS),
-        ("states", len(spec.states), limits.MAX_STATES),
-        ("rules", len(spec.rule), limits.MAX_RULES),
-    ):
-        if size > limit:
-            raise InputError(f"{where} has {size:,} {what}, above the limit of {limit:,}")
+def _check_size(where: str, what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{where} has {size:,} {what}, above the limit of {limit:,}")
 
 
-def _check_alphabet(spec: MachineSpec, where: str) -> None:
-    for key, names in (("alphabet", spec.alphabet), ("counters", spec.counters)):
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{where}: key {key!r} lists {repeated[0]!r} twice")
-    for symbol in spec.alphabet:
+def _check_distinct(names: tuple[str, ...], place: str) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{place} lists {repeated[0]!r} twice")
+
+
+def check_alphabet(alphabet: tuple[str, ...], place: str) -> None:
+    _check_distinct(alphabet, place)
+    for symbol in alphabet:
         if symbol.split() != [symbol] or PAD in symbol or BOS in symbol:
             raise InputError(
-                f"{where}: key 'alphabet' has {symbol!r}; a symbol cannot be empty, "
+                f"{place} has {symbol!r}; a symbol cannot be empty, "
                 f"hold whitespace, or hold {PAD} or {BOS}"
             )
 

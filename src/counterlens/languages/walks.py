@@ -49,14 +49,19 @@ class _Graph:
     reached_within: list[int]  # how many configurations that many tokens reach
 
 
-def walks(spec: MachineSpec, max_len: int, tilt: float = 0.0) -> Walks:
-    """Members weigh exp(tilt × their depths summed over positions): all alike at tilt 0."""
-    return _weigh(spec.model_dump_json(), max_len, tilt)
+def walks(
+    spec: MachineSpec, max_len: int, tilt: float = 0.0, max_depth: int | None = None
+) -> Walks:
+    """Members weigh exp(tilt × their depths summed over positions): all alike at tilt 0.
+
+    Members in which a counter passes `max_depth` are left out.
+    """
+    return _weigh(spec.model_dump_json(), max_len, tilt, max_depth)
 
 
 @lru_cache(maxsize=4)
-def _weigh(spec_json: str, max_len: int, tilt: float) -> Walks:
-    graph = _explore(spec_json, max_len)
+def _weigh(spec_json: str, max_len: int, tilt: float, max_depth: int | None) -> Walks:
+    graph = _explore(spec_json, max_len, max_depth)
     size = len(graph.edges)
     # One spare entry at the end answers for edge -1.
     log_weight = np.append(np.where(graph.accepting, 0.0, -np.inf), -np.inf)
@@ -90,7 +95,7 @@ def _weigh(spec_json: str, max_len: int, tilt: float) -> Walks:
 
 
 @lru_cache(maxsize=4)
-def _explore(spec_json: str, max_len: int) -> _Graph:
+def _explore(spec_json: str, max_len: int, max_depth: int | None) -> _Graph:
     spec = MachineSpec.model_validate_json(spec_json)
     machine = Machine(spec)
     draining, fastest = _draining_counters(spec)
@@ -102,7 +107,8 @@ def _explore(spec_json: str, max_len: int) -> _Graph:
         symbols = np.tile(np.arange(machine.n_symbols), len(frontier))
         states, counters = machine.step(before[:, 0].astype(np.int64), before[:, 1:], symbols)
         in_time = np.abs(counters[:, draining]).sum(axis=1) <= left * fastest
-        useful = np.flatnonzero((states != machine.dead) & in_time)
+        in_bound = max_depth is None or counters.max(axis=1, initial=0) <= max_depth
+        useful = np.flatnonzero((states != machine.dead) & in_time & in_bound)
         after = np.column_stack([states, counters]).astype(np.int32)[useful]
         keys = after.view(f"V{4 * after.shape[1]}").ravel().tolist()
         targets = np.array([number.setdefault(key, len(number)) for key in keys], dtype=np.int32)

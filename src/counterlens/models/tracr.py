@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import Field
 
 from counterlens.exceptions import InputError
-from counterlens.languages.factors import bracket_pairs
+from counterlens.languages.factors import bracket_pairs, unlike_a_shuffle
 from counterlens.languages.language import DEFAULT_MAX_LEN, Language
 from counterlens.models.assemble import assemble
 from counterlens.options import Checked, Task, check
@@ -72,8 +72,7 @@ def compilable_pairs(language: Language, max_len: int) -> list[tuple[int, int]]:
     """The language's brackets, or an InputError that says why Tracr cannot compile it."""
     pairs = bracket_pairs(language.spec)
     if pairs is None:
-        states = len(language.spec.states)
-        reason = f"has {states} states" if states > 1 else "has other rules"
+        reason = unlike_a_shuffle(language.spec)
         raise InputError(
             f"Tracr cannot express {language.name}: the RASP program covers Dyck-1 and its "
             "shuffles (one state; for each counter one symbol that adds 1 and one that takes 1 "

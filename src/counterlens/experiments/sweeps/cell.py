@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.languages.spec import MachineSpec
+from counterlens.languages.spec import Spec
 from counterlens.options import Checked, InterveneOptions, ProbeOptions, TrainOptions
 
 Files = dict[str, bytes]  # by path within the cell's folder
@@ -26,7 +26,7 @@ _ONE_AT_A_TIME = threading.Lock()
 class Cell(Checked):
     """Every setting resolved, and no path: the same cell whichever sweep file asks for it."""
 
-    machine: MachineSpec
+    machine: Spec
     strings: int
     train: TrainOptions
     probe: ProbeOptions

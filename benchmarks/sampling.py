@@ -45,7 +45,7 @@ def ours(name):
     language = cl.language(name)
     strings = language.sample(STRINGS, max_len=MAX_LEN)
     trace = language.trace(language.encode(strings))
-    return strings, trace.counters, language.answers("next", trace.states, trace.counters)
+    return strings, trace.counters, language.allowed(trace)
 
 
 def row(name):

@@ -23,7 +23,7 @@ def equal_runs(string, letters):
 
 
 def expression(string):
-    reduced = re.sub(r"1|~0|\+00|>000", "0", string)
+    reduced = re.sub(r"1|~0|\+00|>000|\*0000|\^00000", "0", string)
     return string == "0" if reduced == string else expression(reduced)
 
 
@@ -35,7 +35,9 @@ def expression(string):
         ("shuffle3", 4, lambda s: balanced(s, ["()", "[]", "{}"])),
         ("anbn", 10, lambda s: equal_runs(s, "ab")),
         ("anbncn", 9, lambda s: equal_runs(s, "abc")),
+        ("anbncndn", 8, lambda s: equal_runs(s, "abcd")),
         ("boolean3", 6, expression),
+        ("boolean5", 6, expression),
     ],
 )
 def test_members_are_those_of_the_definition(name, max_len, is_member):
@@ -43,7 +45,7 @@ def test_members_are_those_of_the_definition(name, max_len, is_member):
     strings = ["".join(tokens) for tokens in every_string(language.alphabet, max_len)]
     corpus = language.encode(strings)
     trace = language.trace(corpus, where=None)
-    accepted = language.machine.accepting(trace.states, trace.counters)
+    accepted = language.accepting(trace)
     members = list(filter(is_member, strings))
     assert list(itertools.compress(strings, accepted[corpus.lengths.cumsum() - 1])) == members
     assert sorted(language.sample_up_to(10**5, min_len=1, max_len=max_len)) == sorted(members)
@@ -74,7 +76,13 @@ def test_many_pairs(pairs):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("dyck0", "no language 'dyck0'"), ("shuffle0", "no language"), ("shuffle65", "limit of 64")],
+    [
+        ("dyck0", "no language 'dyck0'"),
+        ("dyck-2-0", "no language"),
+        ("shuffle0", "no language"),
+        ("shuffle65", "limit of 64"),
+        ("dyck65", "limit of 64"),
+    ],
 )
 def test_unknown_names(name, message):
     with pytest.raises(cl.InputError, match=message):
@@ -112,6 +120,6 @@ def test_labels_agree_with_the_published_ones(reference, name, spell):
     trace = language.trace(
         language.encode(cl.read_strings(reference / name / "test0.txt", language))
     )
-    allowed = language.answers("next", trace.states, trace.counters).tolist()
+    allowed = language.allowed(trace).tolist()
     published = (reference / name / "test0.labels.txt").read_text().split()
     assert "".join(spell(tuple(row)) for row in allowed) == "".join(published)

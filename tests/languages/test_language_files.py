@@ -45,6 +45,17 @@ def load(tmp_path):
 @pytest.mark.parametrize("text", [ANBN, "\ufeff" + ANBN.replace("\n", "\r\n")])
 def test_a_file_gives_the_built_in_language(load, text):
     assert sorted(load(text).sample(25)) == sorted(cl.language("anbn").sample(25))
+    assert load(text).same_rules(cl.language("anbn"))
+    assert not load(text.replace('state = "falling", ', "")).same_rules(cl.language("anbn"))
+
+
+def test_a_file_of_brackets_gives_a_stack(load):
+    text = 'name = "mine"\nbrackets = [["(", ")"], ["[", "]"]]\nmax_depth = 3'
+    assert load(text).same_rules(cl.language("dyck-2-3"))
+    with pytest.raises(cl.InputError, match="key 'max_depth' is 0"):
+        load(text.replace("3", "0"))
+    with pytest.raises(cl.InputError, match=r"key 'brackets' lists '\)' twice"):
+        load(text.replace('"]"', '")"'))
 
 
 def test_words_steps_and_resets(load):

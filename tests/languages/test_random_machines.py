@@ -23,13 +23,16 @@ def test_labels_follow_the_rules(described, max_table, monkeypatch):
     strings = list(every_string(language.alphabet, 4))
     trace = language.trace(language.encode(strings), where=None)
     prefixes = [string[: end + 1] for string in strings for end in range(len(string))]
-    statuses = language.answers("status", trace.states, trace.counters)[:, 0]
+    statuses = language.statuses(trace)
     assert ["TPF"[index] for index in statuses] == [status(described, p) for p in prefixes]
-    assert language.answers("next", trace.states, trace.counters).tolist() == [
+    assert language.allowed(trace).tolist() == [
         [follow(described, (*prefix, symbol)) is not None for symbol in language.alphabet]
         for prefix in prefixes
     ]
-    assert trace.counters[statuses != 2].tolist() == [
+    assert [language.state_names[state] for state in trace.states[trace.legal]] == [
+        reached[0] for prefix in prefixes if (reached := follow(described, prefix))
+    ]
+    assert trace.counters[trace.legal].tolist() == [
         list(reached[1].values()) for prefix in prefixes if (reached := follow(described, prefix))
     ]
     assert language.accepts("") == (status(described, ()) == "T")

@@ -1,5 +1,6 @@
 """Checks of the plain values that this package's public functions take."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -32,9 +33,16 @@ def strings_listed(name: str, strings: object) -> list[Any]:
     return found
 
 
-def file_path(path: object) -> str:
+def check_where(where: object) -> None:
+    if not callable(where):
+        raise InputError(
+            f"where={where!r:.60} must be a function from a string's index to its name"
+        )
+
+
+def file_path(path: Any) -> str:
     """The path as text, with `~` expanded."""
-    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
-    if not isinstance(text, str) or "\0" in text:
-        raise InputError(f"path={path!r:.60} must be the path of a file, as text or a Path")
-    return os.path.expanduser(text)  # noqa: PTH111 - pathlib raises on an unknown user
+    with contextlib.suppress(TypeError, UnicodeError):
+        if b"\0" not in os.fsencode(path):
+            return os.path.expanduser(os.fsdecode(path))  # noqa: PTH111 - pathlib's can raise
+    raise InputError(f"path={path!r:.60} must be the path of a file, as text or a Path")

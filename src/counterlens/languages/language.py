@@ -10,7 +10,7 @@ from jaxtyping import Bool, Int
 
 from counterlens.exceptions import InputError
 from counterlens.languages import near_misses, sampling
-from counterlens.languages.arguments import strings_listed, whole_number
+from counterlens.languages.arguments import check_where, strings_listed, whole_number
 from counterlens.languages.corpus import Corpus, String, Where, encode, numbered
 from counterlens.languages.factors import bracket_pairs
 from counterlens.languages.machine import STATUS_NAMES, Machine
@@ -157,6 +157,7 @@ class Language:
 
     def encode(self, strings: Iterable[String], where: Where = numbered) -> Corpus:
         """Number the strings' tokens. `where` names the string at an index, for errors."""
+        check_where(where)
         corpus = encode(self.alphabet, strings_listed("strings", strings), where)
         if not corpus.lengths.all():
             raise InputError(f"{where(int(corpus.lengths.argmin()))} is empty, so it has no token")
@@ -171,6 +172,7 @@ class Language:
                 illegal strings are labelled too.
         """
         self._check_corpus(corpus)
+        check_where(numbered if where is None else where)
         trace = self.machine.run(corpus)
         if where is not None and not trace.legal.all():
             row = int(trace.legal.argmin())

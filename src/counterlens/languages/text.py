@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from counterlens.exceptions import InputError
 from counterlens.languages import limits
-from counterlens.languages.arguments import listed, strings_listed, whole_number
+from counterlens.languages.arguments import check_where, listed, strings_listed, whole_number
 from counterlens.languages.corpus import Corpus, Where, check_count, code_points, numbered
 from counterlens.languages.trace import Trace
 
@@ -48,6 +48,7 @@ class Text:
             A trace whose symbols are token ids, and whose alphabet is the whole vocabulary.
         """
         max_len = whole_number("max_len", max_len)
+        check_where(where)
         texts = _checked_documents(documents, where)
         _check_tokenizer(tokenizer)
         ids: list[np.ndarray] = []
@@ -123,7 +124,7 @@ def _characters_completed(spans: list[tuple[int, int]], length: int) -> Int[np.n
 def _vocabulary(tokenizer: Tokenizer) -> tuple[str, ...]:
     """A distinct name for every id, for the ids that the tokenizer skips too."""
     ids = tokenizer.get_vocab()
-    tokens = {index: token for token, index in sorted(ids.items())}
+    tokens = {ids[token]: token for token in sorted(ids)}  # sorted, in case two share an id
     for index in set(range(max(tokens))) - tokens.keys():
         tokens[index] = f"<unused {index}>"
         while tokens[index] in ids:

@@ -78,10 +78,10 @@ class Corpus:
 
     def indices(self, strings: ArrayLike) -> Int[np.ndarray, " chosen"]:
         """Indices of strings, from a list of them or from a flag for each string."""
-        chosen = np.asarray(strings)
         try:
+            chosen = np.asarray(strings)
             return np.arange(len(self))[chosen if chosen.size else []].reshape(-1)
-        except IndexError:
+        except (IndexError, ValueError):
             raise InputError(
                 f"{strings!r:.60} does not pick among {len(self):,} strings; give indices from 0"
             ) from None

@@ -122,6 +122,8 @@ def _end_marker(lines: list[str], alphabet: Alphabet) -> str | None:
 
 def _explain_row(line: str, alphabet: Alphabet) -> str | None:
     """A line with a string among other fields, or in quotes."""
+    if _is_string(line, alphabet):
+        return None
     for separator in ("\t", ",", ";", "|", None):
         fields = [field.strip().strip("\"'") for field in line.split(separator)]
         strings = [field for field in fields if _is_string(field, alphabet)]

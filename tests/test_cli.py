@@ -99,7 +99,7 @@ def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, caps
     [
         ("run dyck0", "", "there is no language 'dyck0'"),
         ("run dyck1 dyck1", "", "two of the languages are named 'dyck1'"),
-        ("run --out model", "", "model holds earlier work"),
+        ("run --out model", "", "model holds a saved model"),
         ("run --out strings.txt", "", "it is a file"),
         ("train dyck1 --out new --heads 5", "", "heads=5 does not divide width=32"),
         ("train dyck1 --out new --strings bad.txt", "\n", "bad.txt is empty"),

@@ -13,7 +13,7 @@ from tyro.conf import FlagCreatePairsOff, Positional
 import counterlens as cl
 from counterlens import progress, terminal
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.folders import check_writable, new_folder, write_file
+from counterlens.folders import as_path, check_writable, saving, write_file
 from counterlens.options import Computed, InterveneOptions, ProbeOptions, TrainOptions, explain
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def train(
     options: Annotated[TrainOptions, Inline] = TrainOptions(),
 ) -> None:
     """Train a transformer on a language, and save it."""
-    check_writable(out, overwrite)
+    check_writable(out, "model", overwrite, inputs=[language, strings])
     found = cl.language(language)
     illegal: Literal["keep", "error"] = "keep" if options.task == "status" else "error"
     corpus = cl.read_strings(strings, found, illegal=illegal) if strings else None
@@ -101,7 +101,7 @@ def compile_(
         max_len: The longest string that it takes.
         task: status: member, prefix or illegal. next: which symbols may follow.
     """
-    check_writable(out, overwrite)
+    check_writable(out, "model", overwrite, inputs=[language])
     model = cl.compile_tracr(cl.language(language), max_len=max_len, task=task)
     terminal.show_sites(cl.counter_sites(model))
     _save(model, out, overwrite)
@@ -122,7 +122,7 @@ def import_(
         heads: Its attention heads, which the file does not hold.
         positions: It was trained with its positional encoding; the released ones were not.
     """
-    check_writable(out, overwrite)
+    check_writable(out, "model", overwrite, inputs=[checkpoint, language])
     found = cl.language(language)
     _save(cl.import_checkpoint(checkpoint, found, heads=heads, positions=positions), out, overwrite)
 
@@ -143,11 +143,11 @@ def evaluate(
     from counterlens.results.tables import to_csv
 
     if out:
-        check_writable(out, overwrite)
+        check_writable(out, "evaluation", overwrite, inputs=[model, strings])
     table = cl.evaluate(*_inputs(model, None, strings, keep_illegal=True), **dict(options))
     terminal.show_recognition(summarise(table))
     if out:
-        with new_folder(out, overwrite) as folder:
+        with saving(out, "evaluation", overwrite) as folder:
             write_file(folder / "evaluation.csv", to_csv(table))
         terminal.say(f"Table: {out / 'evaluation.csv'}")
 
@@ -165,7 +165,7 @@ def probe(
     Args:
         language: Needed when MODEL is the name of a pretrained model, such as distilgpt2.
     """
-    out = _free(out, "probe", overwrite)
+    out = _free(out, "probe", overwrite, model, strings)
     _report(cl.probe(*_inputs(model, language, strings), **dict(options)), out, overwrite)
 
 
@@ -177,7 +177,7 @@ def intervene(
     options: Annotated[InterveneOptions, Inline] = InterveneOptions(),
 ) -> None:
     """Probe a saved model, edit it to see whether it uses its counters, and write the dashboard."""
-    out = _free(out, "intervene", overwrite)
+    out = _free(out, "intervene", overwrite, model, strings)
     inputs = _inputs(model, None, strings)
     effects = cl.intervene(*inputs, **dict(options))
     where = options.model_dump(exclude={"methods", "targets"})
@@ -220,11 +220,13 @@ def report(folder: Annotated[Positional[Path], tyro.conf.arg(metavar="DIR")]) ->
     _show(result, folder / REPORT)
 
 
-def _free(out: Path | None, stem: str, overwrite: bool) -> Path:
-    from counterlens.experiments.output import unused_folder
+def _free(out: Path | None, stem: str, overwrite: bool, *inputs: str | Path | None) -> Path:
+    from counterlens.experiments.output import check_models_writable, unused_folder
 
     out = out or unused_folder(stem)
-    check_writable(out, overwrite)
+    if stem in ("run", "reproduce"):
+        check_models_writable(out)
+    check_writable(out, "result", overwrite, inputs=inputs)
     return out
 
 
@@ -235,7 +237,7 @@ def _inputs(
     from counterlens.subjects.subject import reader_for
 
     found = cl.language(language) if language else None
-    if found and not Path(name).exists():
+    if found and not as_path(name).exists():
         if strings:
             cl.read_strings(strings, found)  # a bad file is named before any download
         model = backend.pretrained(name)

@@ -5,7 +5,7 @@ from unittest.mock import patch
 import torch
 
 from counterlens.experiments.sweep import sweep
-from counterlens.experiments.sweeps.cell import attempt
+from counterlens.experiments.sweep.cell import attempt
 
 TRAIN = "steps = 10\nwidth = 8\nheads = 2"
 PROBE = 'hooks = ["blocks.0.hook_resid_post"]\nbaselines = ["majority"]\nkinds = ["regress"]'
@@ -25,7 +25,7 @@ def sweep_here(file, out, run_cell=attempt):
 
     threads = torch.get_num_threads()
     try:
-        with patch("counterlens.experiments.sweep.run_locally", run):
+        with patch("counterlens.experiments.sweep.job.run_locally", run):
             return sweep(file, out)
     finally:
         torch.set_num_threads(threads)

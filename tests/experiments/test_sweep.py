@@ -6,8 +6,8 @@ from experiments.sweep_files import finished, sweep_here, write_sweep
 
 import counterlens as cl
 from counterlens.experiments.sweep import sweep
-from counterlens.experiments.sweeps.cell import Failure, attempt
-from counterlens.experiments.sweeps.folder import held
+from counterlens.experiments.sweep.cell import Failure, attempt
+from counterlens.experiments.sweep.folder import held
 
 SEEDS = 'language = "dyck1"\nseed = [0, 1]'
 
@@ -119,7 +119,7 @@ def test_only_a_new_folder_or_a_sweeps_is_taken(tmp_path, first):
     file = write_sweep(tmp_path)
     first[1].result.save(tmp_path / "result")
     for taken in (tmp_path, tmp_path / "result"):
-        with pytest.raises(cl.InputError, match="not a sweep's folder"):
+        with pytest.raises(cl.InputError, match="did not write|holds a saved result"):
             sweep(file, taken)
     with pytest.raises(cl.InputError, match="it is a file"):
         sweep(file, file)

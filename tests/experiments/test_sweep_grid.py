@@ -4,7 +4,7 @@ import pytest
 
 import counterlens as cl
 from counterlens.experiments.sweep import sweep
-from counterlens.experiments.sweeps.grid import read_grid
+from counterlens.experiments.sweep.grid import read_grid
 
 ONES = """name = "{name}"
 alphabet = ["a", "b"]
@@ -55,7 +55,7 @@ def test_a_cell_is_known_by_its_settings_not_by_their_spelling(places):
 
 def test_another_version_reuses_nothing(places, monkeypatch):
     key = places(DYCK)[0].cell.key
-    monkeypatch.setattr("counterlens.experiments.sweeps.grid.version", lambda _: "99")
+    monkeypatch.setattr("counterlens.experiments.sweep.grid.version", lambda _: "99")
     assert places(DYCK)[0].cell.key != key
 
 

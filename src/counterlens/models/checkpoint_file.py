@@ -12,7 +12,7 @@ from numpy._core.multiarray import scalar
 from torch import Tensor
 
 from counterlens.exceptions import InputError
-from counterlens.folders import PathLike
+from counterlens.folders import PathLike, as_path
 
 EMBEDDING = "encoder.weight"
 POSITIONS = "pos_encoder.pe"
@@ -74,12 +74,13 @@ def read_checkpoint(path: PathLike) -> Checkpoint:
 
 
 def _unpickle(path: PathLike) -> object:
+    file = as_path(path)
     # safe_globals forgets all that it was given on leaving, even what the user had allowed.
     allowed = [entry for entry in _ALLOWED if entry not in torch.serialization.get_safe_globals()]
     try:
         with torch.serialization.safe_globals(allowed), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected pickle protocol")
-            return torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(file, map_location="cpu", weights_only=True)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # a damaged pickle can fail in any way

@@ -56,7 +56,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
             for step, weights in card.snapshots.items()
             for name, weight in weights.items()
         }
-    with folders.new_folder(path, overwrite) as draft:
+    with folders.saving(path, "model", overwrite) as draft:
         description = _Description(
             format_version=FORMAT_VERSION,
             task=card.task,
@@ -71,7 +71,7 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
 
 def load(path: PathLike) -> Model:
     """A saved model, in float32 on the CPU. It needs nothing outside its folder."""
-    folder = Path(path)
+    folder = folders.readable(path)
     record = folders.read_versioned(folder, DESCRIPTION, "model", FORMAT_VERSION)
     damaged = f"{folder / DESCRIPTION} is damaged"
     description = check(_Description, record, damaged)

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas as pd
 
 from counterlens.exceptions import InputError
-from counterlens.folders import PathLike, write_file
-from counterlens.plots.page import SIGNATURE, render
+from counterlens.folders import PathLike, write_report
+from counterlens.plots.page import render
 from counterlens.plots.wording import listed
 from counterlens.results.result import Result
 
@@ -24,20 +24,12 @@ class Dashboard:
         return render(self.result)
 
     def write(self, path: PathLike, overwrite: bool = False) -> Path:
-        """Write the page. An earlier report is replaced; any other file only with `overwrite`."""
-        file = Path(path)
-        if file.is_dir():
-            raise InputError(f"{path} is a folder; name a file, such as {file / 'report.html'}")
-        try:
-            if file.exists() and not overwrite and not _is_report(file):
-                raise InputError(
-                    f"{path} is not a counterlens report; choose another name, or replace it with "
-                    "--overwrite (overwrite=True in Python)"
-                )
-            write_file(file, self.html())
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-        return file
+        """Write the page, whole or not at all, and return its path.
+
+        An earlier report is replaced, and any other file only with `overwrite`. A table or a model
+        that counterlens saved is never replaced, nor is a write-protected file.
+        """
+        return write_report(path, self.html(), overwrite)
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and its copy of plotly apart from the notebook's.
@@ -62,8 +54,3 @@ def dashboard(result: Result, effects: pd.DataFrame | None = None) -> Dashboard:
     if missing := [name for name in _EFFECT_COLUMNS if name not in getattr(effects, "columns", ())]:
         raise InputError(f"effects= takes the table from intervene; this lacks {listed(missing)}")
     return Dashboard(result.adding(effects=effects))
-
-
-def _is_report(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return SIGNATURE.encode() in opened.read(512)

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from counterlens.folders import SIGNATURE
 from counterlens.plots import sentences, tables
 from counterlens.plots.panel import TEMPLATE, Panel
 from counterlens.plots.sections import sections
@@ -14,8 +15,6 @@ from counterlens.plots.view import FILTERS, View
 from counterlens.results.result import Result
 from counterlens.results.tables import to_csv
 
-# Near the top of every report, so that writing one can tell an earlier report from a user's file.
-SIGNATURE = '<meta name="generator" content="counterlens">'
 _MOST_ROWS_SHOWN = 2000
 
 

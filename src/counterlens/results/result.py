@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from counterlens.exceptions import InputError
-from counterlens.folders import PathLike, new_folder
+from counterlens.folders import PathLike, readable, saving
 from counterlens.results import store
 from counterlens.results.lens import KeptLens, Lens, find_lens
 from counterlens.results.tables import stack, table
@@ -66,7 +66,7 @@ class Result:
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with new_folder(path, overwrite) as folder:
+        with saving(path, "result", overwrite) as folder:
             self.write_into(folder)
 
     def write_into(self, folder: Path) -> None:
@@ -74,7 +74,7 @@ class Result:
 
 
 def load_result(path: PathLike) -> Result:
-    return Result(**store.read(Path(path)))
+    return Result(**store.read(readable(path)))
 
 
 def concat(results: Iterable[Result]) -> Result:

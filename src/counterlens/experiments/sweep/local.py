@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Generator, Sequence
@@ -11,9 +12,11 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from counterlens.experiments.sweeps.cell import Cell, Failure, Files, attempt
+from counterlens.experiments.sweep.cell import Cell, Failure, Files, attempt
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_MOST_ON_WINDOWS = 61  # it cannot wait for more pipes at once
+_SIGKILL = 9  # Windows has no signal.SIGKILL
 
 
 def cores() -> int:
@@ -25,6 +28,8 @@ def run_locally(
     cells: Sequence[Cell], workers: int
 ) -> Generator[tuple[Cell, Files | Failure], None, None]:
     """Each cell as it ends. Unlike a process pool, this loses one cell when a worker dies."""
+    if sys.platform == "win32":
+        workers = min(workers, _MOST_ON_WINDOWS)
     waiting = deque(cells)
     processes: dict[Any, BaseProcess] = {}  # by this end of their pipes
     busy: dict[Any, Cell] = {}
@@ -66,7 +71,7 @@ def _cause_of_death(process: BaseProcess) -> Failure:
     code = process.exitcode or 0
     if code >= 0:
         return Failure(f"its worker ended with exit status {code}")
-    hint = "; if memory ran out, use fewer workers" if -code == signal.SIGKILL else ""
+    hint = "; if memory ran out, use fewer workers" if -code == _SIGKILL else ""
     return Failure(f"its worker was ended by signal {-code} ({signal.strsignal(-code)}){hint}")
 
 

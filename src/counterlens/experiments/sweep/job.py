@@ -1,20 +1,20 @@
-"""A grid of runs over languages, seeds and architectures, which resumes where it stopped."""
+"""A whole sweep: find the missing cells, run them, and join the results."""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from numbers import Integral
 
 import pandas as pd
 
 from counterlens.exceptions import InputError
-from counterlens.experiments.sweeps.cell import Cell, Failure, Files
-from counterlens.experiments.sweeps.cluster import connected, run_on_cluster
-from counterlens.experiments.sweeps.folder import SweepFolder, held
-from counterlens.experiments.sweeps.grid import Grid, read_grid
-from counterlens.experiments.sweeps.local import cores, run_locally
-from counterlens.folders import PathLike
+from counterlens.experiments.sweep.cell import Cell, Failure, Files
+from counterlens.experiments.sweep.cluster import connected, run_on_cluster
+from counterlens.experiments.sweep.folder import SweepFolder, held
+from counterlens.experiments.sweep.grid import Grid, read_grid
+from counterlens.experiments.sweep.local import cores, run_locally
+from counterlens.folders import PathLike, as_path
 from counterlens.progress import track
 from counterlens.results.result import Result, concat
 from counterlens.subjects.subject import check_device
@@ -39,9 +39,9 @@ def sweep(
     Cells run in `workers` processes, one a core by default, or on the Dask `scheduler`. The
     processes import the calling script, which so needs its `if __name__ == "__main__":`.
     """
-    grid = read_grid(Path(file))
+    grid, path = read_grid(as_path(file)), as_path(out)
     cells = [place.cell for place in grid.places]
-    with _runner(cells, scheduler, workers) as run, held(Path(out)) as folder:
+    with _runner(cells, scheduler, workers) as run, held(path) as folder:
         ends: Ends = {cell.key: found for cell in cells if (found := folder.load(cell))}
         missing = [cell for cell in cells if cell.key not in ends]
         with closing(run(missing)) as outcomes:
@@ -63,8 +63,8 @@ def sweep(
 def _runner(cells: list[Cell], scheduler: str | None, workers: int | None) -> Iterator[Runner]:
     if scheduler is not None and workers is not None:
         raise InputError("a scheduler has its own workers; give either a scheduler or workers")
-    if workers is not None and workers < 1:
-        raise InputError(f"workers={workers} must be at least 1")
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise InputError(f"workers={workers!r} must be a whole number, at least 1")
     if scheduler is not None:
         with connected(scheduler) as client:
             yield partial(run_on_cluster, client=client)

@@ -7,7 +7,6 @@ nothing heavy is imported until a cell runs.
 import hashlib
 import re
 import tempfile
-import threading
 import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,8 +18,6 @@ from counterlens.options import Checked, InterveneOptions, ProbeOptions, TrainOp
 
 Files = dict[str, bytes]  # by path within the cell's folder
 RESULT = "result"  # a cell's folder is a model folder, with this result folder inside it
-# Warning filters and torch's threads belong to the process, and a Dask worker may have threads.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class Cell(Checked):
@@ -55,7 +52,7 @@ def attempt(cell: Cell) -> Files | Failure:
     try:
         if (here := version("counterlens")) != cell.version:
             raise InputError(f"the worker has counterlens {here}, and the sweep {cell.version}")
-        with _ONE_AT_A_TIME, warnings.catch_warnings(), tempfile.TemporaryDirectory() as scratch:
+        with warnings.catch_warnings(), tempfile.TemporaryDirectory() as scratch:
             warnings.simplefilter("ignore", ShortfallWarning)  # the result marks such a model
             folder = Path(scratch) / "cell"
             _run(cell, folder)

@@ -14,7 +14,7 @@ from counterlens.analysis.inputs import pick_counters
 from counterlens.analysis.split import split_strings
 from counterlens.analysis.targets import name_targets
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.experiments.sweeps.cell import Cell
+from counterlens.experiments.sweep.cell import Cell
 from counterlens.folders import read_toml
 from counterlens.languages import catalog, limits
 from counterlens.languages.language import DEFAULT_STRINGS, Language
@@ -144,7 +144,7 @@ def _check_analyses(cells: list[Cell], file: Path) -> None:
     for cell in kinds.values():
         language = Language(cell.machine)
         try:
-            name_targets(cell.probe.targets)
+            name_targets([*cell.probe.targets, *cell.probe.rivals])
             few = language.sample_up_to(min(cell.strings, 20))
             split_strings(language.encode(few), seed=0)
             analyses = [options for options in (cell.probe, cell.intervene) if options]

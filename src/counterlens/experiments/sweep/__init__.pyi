@@ -1,0 +1,2 @@
+from .job import SweepOutcome as SweepOutcome
+from .job import sweep as sweep

@@ -1,1 +1,0 @@
-"""The parts of a sweep: its grid, one cell, its folder, and the two ways to run cells."""

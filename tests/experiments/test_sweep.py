@@ -1,14 +1,24 @@
+import json
+import pickle
 import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
+import torch
 from experiments.sweep_files import finished, sweep_here, write_sweep
 
 import counterlens as cl
-from counterlens.experiments.sweep import sweep
+from counterlens.experiments.sweep import local, sweep
 from counterlens.experiments.sweep.cell import Failure, attempt
 from counterlens.experiments.sweep.folder import held
+from counterlens.experiments.sweep.grid import read_grid
 
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
 SEEDS = 'language = "dyck1"\nseed = [0, 1]'
 
 
@@ -84,6 +94,78 @@ def test_a_damaged_cell_is_run_again_and_drafts_are_cleared(tmp_path, out):
     assert not list(out.rglob("*.partial"))
 
 
+@pytest.mark.parametrize("name", ["model.json", "model.safetensors", "trained_on.safetensors"])
+@pytest.mark.parametrize("missing", [True, False])
+def test_a_cell_whose_model_is_not_whole_is_run_again(tmp_path, out, name, missing):
+    file = out / "models" / finished(out)[0] / name
+    whole = file.read_bytes()
+    file.unlink()
+    if not missing:
+        file.write_bytes(whole[:-2] + bytes([whole[-2] ^ 1]) + whole[-1:])
+    outcome = sweep_here(write_sweep(tmp_path, SEEDS), out)
+    assert (outcome.ran, outcome.reused) == (1, 1)
+    assert file.read_bytes() == whole
+
+
+def test_a_copy_without_its_hidden_files_resumes(tmp_path, out):
+    for hidden in out.rglob(".*"):
+        hidden.unlink()
+    (out / "models" / finished(out)[0] / "model.safetensors").unlink()
+    outcome = sweep_here(write_sweep(tmp_path, SEEDS), out)
+    assert (outcome.ran, outcome.reused) == (1, 1)
+
+
+def test_a_users_table_is_refused_before_any_cell_runs(tmp_path, out):
+    (out / "effects.csv").write_text("mine")
+    file = write_sweep(tmp_path, SEEDS, rest="[intervene]")
+    with pytest.raises(cl.InputError, match=r"effects\.csv is not part of the saved sweep"):
+        sweep_here(file, out, pytest.fail)
+    assert (out / "effects.csv").read_text() == "mine"
+
+
+def test_format_1_opens_whole():
+    result = cl.load_result(FORMAT_1)
+    assert result.axes == ("seed",) and result.scores.score.tolist() == pytest.approx([0.2125393])
+    (folder,) = pd.read_csv(FORMAT_1 / "cells.csv").folder
+    assert cl.load_result(FORMAT_1 / folder / "result").scores.score.equals(result.scores.score)
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    logits = cl.load(FORMAT_1 / folder)(expected["string"])[0]
+    assert logits.allclose(torch.tensor(expected["logits"]), atol=1e-4)
+
+
+def test_a_later_version_adds_its_cells_to_format_1_and_loses_none(tmp_path, monkeypatch):
+    def files(folder):
+        return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+    out = shutil.copytree(FORMAT_1, tmp_path / "out")
+    for module in ("grid", "cell"):
+        monkeypatch.setattr(f"counterlens.experiments.sweep.{module}.version", lambda _: "99")
+    outcome = sweep_here(out / "grid.toml", out)
+    assert (outcome.ran, outcome.reused, len(finished(out))) == (1, 0, 2)
+    assert files(FORMAT_1 / "models").items() < files(out / "models").items()
+    (folder,) = pd.read_csv(out / "cells.csv").folder
+    assert (out / folder).is_dir() and not (FORMAT_1 / folder).exists()
+    assert (out / "grid.toml").exists()
+
+
+def test_a_scheduler_imports_nothing_heavy_to_unpickle_a_cell(tmp_path):
+    (place,) = read_grid(write_sweep(tmp_path)).places
+    code = (
+        "import pickle, sys\n"
+        "import counterlens.experiments.sweep.cluster, counterlens.experiments.sweep.local\n"
+        "pickle.load(sys.stdin.buffer)\n"
+        "print({'numpy', 'pandas', 'torch'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(place.cell))
+    assert printed.strip() == b"set()"
+
+
+def test_a_workers_death_is_explained_without_sigkill_as_on_windows(monkeypatch):
+    monkeypatch.delattr(signal, "SIGKILL", raising=False)
+    terminated = SimpleNamespace(join=lambda: None, exitcode=-signal.SIGTERM)
+    assert "ended by signal 15" in local._cause_of_death(terminated).cause
+
+
 def test_a_failed_cell_is_reported_and_tried_again(tmp_path, out, monkeypatch):
     def train(language, *, seed, **options):
         if seed == 3:
@@ -119,7 +201,7 @@ def test_only_a_new_folder_or_a_sweeps_is_taken(tmp_path, first):
     file = write_sweep(tmp_path)
     first[1].result.save(tmp_path / "result")
     for taken in (tmp_path, tmp_path / "result"):
-        with pytest.raises(cl.InputError, match="did not write|holds a saved result"):
+        with pytest.raises(cl.InputError, match=r"did not write|holds a saved result"):
             sweep(file, taken)
     with pytest.raises(cl.InputError, match="it is a file"):
         sweep(file, file)
@@ -131,6 +213,9 @@ def test_only_a_new_folder_or_a_sweeps_is_taken(tmp_path, first):
         ("", {"workers": 0}, "workers=0"),
         ("", {"workers": 2, "scheduler": "tcp://127.0.0.1:1"}, "either a scheduler or workers"),
         ('device = "abacus"', {}, "device 'abacus'"),
+        ('device = "gpu"', {"scheduler": "tcp://127.0.0.1:1"}, "no device 'gpu'"),
+        ("", {"workers": "2"}, "must be a whole number"),
+        ("", {"scheduler": 8786}, "not an address"),
     ],
 )
 def test_impossible_ways_to_run_are_refused(tmp_path, top, options, message):

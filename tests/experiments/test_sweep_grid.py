@@ -86,6 +86,13 @@ def test_a_language_file_is_found_beside_the_sweep_and_known_by_its_rules(places
         (DYCK + "strings = 3", "only 3 distinct strings"),
         (DYCK + "probe.layers = [1]", r"\[probe\]: key 'layers' is unknown"),
         (DYCK + "probe.targets = ['dept']", "no target 'dept'; did you mean 'depth'"),
+        (DYCK + "probe.rivals = ['totl']", "no target 'totl'; did you mean 'total'"),
+        (DYCK + "train = { layers = 64, width = [32, 4096] }", "weights are above the limit"),
+        (DYCK + "train = { steps = 100000, snapshot_every = 1 }", "take snapshots less often"),
+        (
+            DYCK + "train.positions = ['none', 'rotary']\nprobe.hooks = 'blocks.0.attn.hook_rot_q'",
+            "no hook",
+        ),
         (DYCK + "intervene.methods = ['push']", r"\[intervene\]: key 'methods' is 'push'"),
         (DYCK + "probe.hooks = 'blocks.0.hook_resid_pots'", "no hook.*hook_resid_post"),
         (DYCK + "train.layers = [1, 2]\nintervene.hooks = 'blocks.1.hook_resid_pre'", "no hook"),

@@ -13,6 +13,8 @@ from experiments.sweep_files import finished, sweep_here, write_sweep
 
 import counterlens as cl
 from counterlens.experiments.sweep import sweep
+from counterlens.experiments.sweep.cluster import connected, run_on_cluster
+from counterlens.experiments.sweep.grid import read_grid
 
 pytestmark = pytest.mark.slow
 CELLS = 8
@@ -119,6 +121,49 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_table(undisturbed, launch,
         outcome = running.result(timeout=240)
     assert (outcome.ran, outcome.failures) == (CELLS, [])
     assert (out / "scores.csv").read_bytes() == table
+
+
+# Stands in for the work of a cell, on a Dask worker. Seeds 0 and 3 run out of memory, as it were.
+PRELOAD = """
+import os
+from pathlib import Path
+from counterlens.experiments.sweep import cell
+
+def run(given, folder):
+    if given.train.seed in (0, 3):
+        with Path("deaths").open("a") as deaths:
+            deaths.write(str(given.train.seed))
+        os._exit(1)
+    folder.mkdir()
+    (folder / "seed").write_text(str(given.train.seed))
+
+cell._run = run
+"""
+
+
+@pytest.mark.parametrize(("workers", "threads", "allowed_failures"), [(1, 1, 3), (2, 2, 0)])
+def test_a_cell_that_kills_its_dask_worker_fails_alone(
+    tmp_path, monkeypatch, workers, threads, allowed_failures
+):
+    dask = pytest.importorskip("dask")
+    distributed = pytest.importorskip("distributed")
+    grid = read_grid(write_sweep(tmp_path, f'language = "dyck1"\nseed = {[*range(6)]}', probe=""))
+    monkeypatch.chdir(tmp_path)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    sizes = {"n_workers": workers, "threads_per_worker": threads}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": allowed_failures}),
+        distributed.LocalCluster(**loopback, **sizes, preload=[PRELOAD]) as cluster,
+        connected(cluster.scheduler_address) as client,
+    ):
+        ends = list(run_on_cluster([place.cell for place in grid.places], client))
+    by_seed = {cell.train.seed: outcome for cell, outcome in ends}
+    assert len(ends) == 6
+    for seed in (1, 2, 4, 5):
+        assert by_seed[seed] == {"seed": str(seed).encode()}
+    for seed in (0, 3):
+        assert by_seed[seed].cause.startswith("2 workers died while they ran it")
+    assert sorted((tmp_path / "deaths").read_text()) == ["0", "0", "3", "3"]
 
 
 def test_a_scheduler_that_does_not_answer_is_named(tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from counterlens.exceptions import InputError
 from counterlens.folders.files import discard, drafts_in, replacing, write_json
 from counterlens.folders.ownership import INVENTORY, MARKERS, contents, own_files
 
@@ -41,7 +42,13 @@ def locked(folder: Path) -> Iterator[None]:
 def commit(folder: Path) -> None:
     """Make the draft the folder's work. The caller holds the lock."""
     (folder / DRAFT).rename(folder / PENDING)
-    _finish(folder)
+    try:
+        _finish(folder)
+    except OSError as error:  # as when a table is open in a spreadsheet on Windows
+        raise InputError(
+            f"cannot replace the files of {folder}: {error}. Close any that are open; the new "
+            "work is safe, and is put in place when the folder is next loaded"
+        ) from None
 
 
 def unfinished(folder: Path) -> tuple[Path, Path] | None:

@@ -113,8 +113,8 @@ def read_versioned(folder: PathLike, name: str, what: str, newest: int) -> dict[
     folder = as_path(folder)
     if (whole := readable(folder)) != folder:
         raise InputError(
-            f"a save to {folder} was interrupted, and cannot be finished while the folder is "
-            f"read-only; the work is whole in {whole}"
+            f"a save to {folder} was interrupted, and cannot be finished until its files can be "
+            f"written; the work is whole in {whole}"
         )
     if not os.path.isfile(folder / name):  # noqa: PTH113 (Path.is_file raises without permission)
         found = f"it has no {name}" if os.path.lexists(folder) else "it does not exist"

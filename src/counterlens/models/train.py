@@ -125,6 +125,11 @@ def _architecture(language: Language, settings: TrainOptions, longest: int) -> A
     )
 
 
+def check_size(language: Language, settings: TrainOptions) -> None:
+    """Refuse what `train` would find too large whatever its strings."""
+    _check_size(_architecture(language, settings, longest=1), settings, strings=1)
+
+
 def _check_size(architecture: Architecture, settings: TrainOptions, strings: int) -> None:
     weights = count_weights(architecture)
     if weights > MAX_WEIGHTS:

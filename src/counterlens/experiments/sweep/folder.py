@@ -13,7 +13,7 @@ from counterlens import folders
 from counterlens.exceptions import InputError
 from counterlens.experiments.output import write_with_report
 from counterlens.experiments.sweep.cell import RESULT, Cell, Files
-from counterlens.folders.files import discard, drafts_in, explaining
+from counterlens.folders.files import discard, explaining
 from counterlens.models import store
 from counterlens.results.result import Result, load_result
 from counterlens.results.tables import to_csv
@@ -82,7 +82,7 @@ def held(path: Path) -> Iterator[SweepFolder]:
             with _saving_top(path):
                 pass  # marks the folder as a sweep's before its first cell arrives
         # Where a killed sweep of version 0.1 left its drafts.
-        for draft in [*path.glob(".????????.partial"), *drafts_in(path / "models")]:
+        for draft in [*path.glob(".????????.partial"), *path.glob("models/.*.partial")]:
             discard(draft)
         yield SweepFolder(path)
 

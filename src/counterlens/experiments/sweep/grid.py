@@ -18,7 +18,7 @@ from counterlens.experiments.sweep.cell import Cell
 from counterlens.folders import read_toml
 from counterlens.languages import catalog, limits
 from counterlens.languages.language import DEFAULT_STRINGS, Language
-from counterlens.models.train import train
+from counterlens.models.train import check_size, train
 from counterlens.options import Checked, InterveneOptions, ProbeOptions, Seed, TrainOptions, check
 from counterlens.subjects.subject import bind
 
@@ -71,7 +71,12 @@ def read_grid(file: Path) -> Grid:
         cell = _cell(point, languages[point.language], file)
         values = {"language": cell.machine.name, "strings": cell.strings, **cell.train.model_dump()}
         places[cell.key] = Place(cell, {_COLUMNS.get(axis, axis): values[axis] for axis in axes})
-    _check_analyses([place.cell for place in places.values()], file)
+    cells = [place.cell for place in places.values()]
+    try:
+        _check_training(cells)
+        _check_analyses(cells)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
     return Grid(settings, list(places.values()))
 
 
@@ -137,23 +142,29 @@ def _cell(point: _Point, language: Language, file: Path) -> Cell:
     )
 
 
-def _check_analyses(cells: list[Cell], file: Path) -> None:
+def _check_training(cells: list[Cell]) -> None:
+    for cell in cells:
+        if cell.train.seed == cells[0].train.seed:  # sizes are the same for every seed
+            check_size(Language(cell.machine), cell.train)
+
+
+def _check_analyses(cells: list[Cell]) -> None:
     """Refuse now what `probe` and `intervene` would refuse once a model was trained."""
-    # Hooks depend on the blocks alone, and everything else on the language alone.
-    kinds = {(c.machine.name, c.strings, c.train.layers, c.train.norm): c for c in cells}
+    # Hooks depend on these three options of training, and everything else on the language.
+    kinds = {
+        (c.machine.name, c.strings, c.train.layers, c.train.norm, c.train.positions): c
+        for c in cells
+    }
     for cell in kinds.values():
         language = Language(cell.machine)
-        try:
-            name_targets([*cell.probe.targets, *cell.probe.rivals])
-            few = language.sample_up_to(min(cell.strings, 20))
-            split_strings(language.encode(few), seed=0)
-            analyses = [options for options in (cell.probe, cell.intervene) if options]
-            for options in analyses:
-                pick_counters(language, options.counters)
-            if hooks := [hook for options in analyses for hook in options.hooks or ()]:
-                _check_hooks(hooks, language, few, cell.train)
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from None
+        name_targets([*cell.probe.targets, *cell.probe.rivals])
+        few = language.sample_up_to(min(cell.strings, 20))
+        split_strings(language.encode(few), seed=0)
+        analyses = [options for options in (cell.probe, cell.intervene) if options]
+        for options in analyses:
+            pick_counters(language, options.counters)
+        if hooks := [hook for options in analyses for hook in options.hooks or ()]:
+            _check_hooks(hooks, language, few, cell.train)
 
 
 def _check_hooks(

@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Integral
 
 import pandas as pd
+import torch
 
 from counterlens.exceptions import InputError
 from counterlens.experiments.sweep.cell import Cell, Failure, Files
@@ -65,14 +66,27 @@ def _runner(cells: list[Cell], scheduler: str | None, workers: int | None) -> It
         raise InputError("a scheduler has its own workers; give either a scheduler or workers")
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise InputError(f"workers={workers!r} must be a whole number, at least 1")
+    stages = (options for cell in cells for options in (cell.train, cell.probe, cell.intervene))
+    devices = {options.device for options in stages if options}
     if scheduler is not None:
+        _check_spelling(devices)
         with connected(scheduler) as client:
             yield partial(run_on_cluster, client=client)
         return
-    stages = (options for cell in cells for options in (cell.train, cell.probe, cell.intervene))
-    for device in {options.device for options in stages if options}:
+    for device in devices:
         check_device(device)
     yield partial(run_locally, workers=workers or cores())
+
+
+def _check_spelling(devices: set[str]) -> None:
+    """A cluster's workers may have devices that this machine lacks, so only names are checked."""
+    for device in devices:
+        try:
+            torch.device(device)
+        except RuntimeError:
+            raise InputError(
+                f"there is no device {device!r}; give one such as cpu, cuda or cuda:1"
+            ) from None
 
 
 def _gather(grid: Grid, ends: Ends, failures: list[tuple[str, str]]) -> Result | None:

@@ -187,3 +187,21 @@ def test_the_folder_of_a_killed_first_save_is_used_again(result):
     result.save("results/run")
     Path("results/run-2/.counterlens-draft").mkdir(parents=True)
     assert unused_folder("run") == Path("results/run-2")
+
+
+def test_loaders_see_the_whole_of_a_stopped_save_in_a_read_only_folder(result, monkeypatch):
+    def stop_at_the_model(source, target):
+        if target == Path("run/models/dyck1-trained/model.safetensors"):
+            raise KeyboardInterrupt
+        return real(source, target)
+
+    real, model = Path.replace, cl.load("model")
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Path, "replace", stop_at_the_model)
+        publish(cl.Result(result.scores.head(1)), "run", True, {"dyck1-trained": model})
+    Path("run").chmod(0o555)
+    before = files("run")
+    assert len(cl.load_result("run").scores) == 1
+    assert cl.load("run/models/dyck1-trained")("begin end").equal(model("begin end"))
+    assert files("run") == before
+    Path("run").chmod(0o755)

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import counterlens as cl
 from counterlens.experiments.reproduce import PUBLISHED
-from counterlens.probes.fit import Rows, fit_probes
+from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import predict
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
@@ -116,7 +116,7 @@ def activations():
 
 def ours(inputs, labels, kind):
     """From nothing, so the whitening is timed too."""
-    rows = Rows(inputs, labels[:, None]), Rows(inputs[:0], labels[:0, None])
+    rows = ProbeData(inputs, labels[:, None]), ProbeData(inputs[:0], labels[:0, None])
     return fit_probes(*rows, kind, 1, "fast", seed=0)
 
 

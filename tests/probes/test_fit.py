@@ -8,7 +8,7 @@ from torch import nn
 
 from counterlens.exceptions import InputError
 from counterlens.probes import network, paper
-from counterlens.probes.fit import Rows, fit_probes
+from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import Probe, predict
 
 KINDS = ("classify", "regress")
@@ -21,7 +21,7 @@ def noise(*shape, seed=0):
 def fit(inputs, labels, kind="classify", layers=1, recipe="fast", seed=0):
     labels = labels.view(len(inputs), -1).to(torch.int64 if kind == "classify" else torch.float32)
     split = len(inputs) * 9 // 10
-    rows = Rows(inputs[:split], labels[:split]), Rows(inputs[split:], labels[split:])
+    rows = ProbeData(inputs[:split], labels[:split]), ProbeData(inputs[split:], labels[split:])
     return fit_probes(*rows, kind, layers, recipe, seed)
 
 
@@ -41,7 +41,7 @@ def test_only_hidden_layers_read_a_parity(layers):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_written_backward_pass_matches_autograd(monkeypatch, dtype):
     monkeypatch.setattr(network, "fast_dtype", lambda device: dtype)
-    net = network.Network([5, 16, 16, 16, 3], torch.zeros(3), torch.Generator().manual_seed(0))
+    net = network.Perceptron([5, 16, 16, 16, 3], torch.zeros(3), torch.Generator().manual_seed(0))
     inputs, errors = noise(256, 5), noise(3, 256, seed=1)
     net.forward(inputs)
     net.step(errors, 0.1)  # the last layer starts at zero, which hides every other gradient
@@ -122,7 +122,9 @@ def test_constant_labels_or_inputs_give_a_constant(kind, layers):
 @pytest.mark.parametrize("layers", [1, 2])
 def test_two_rows_and_no_validation_are_enough(kind, layers):
     inputs, labels = noise(2, 50), torch.tensor([[3], [9]])
-    probes = fit_probes(Rows(inputs, labels), Rows(inputs[:0], labels[:0]), kind, layers, "fast", 0)
+    probes = fit_probes(
+        ProbeData(inputs, labels), ProbeData(inputs[:0], labels[:0]), kind, layers, "fast", 0
+    )
     assert predict(probes, inputs).round().tolist() == [[3], [9]]
 
 

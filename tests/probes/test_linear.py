@@ -5,7 +5,7 @@ import torch
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import r2_score
 
-from counterlens.probes.fit import Rows, fit_probes
+from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import predict
 from counterlens.probes.whitening import whiten
 
@@ -23,7 +23,7 @@ def depths(rows, classes=12):
 def fitted(inputs, labels, kind="classify", held=8000, validation=1000):
     """The probe's answers for the last `held` rows."""
     stop = len(inputs) - held - validation
-    rows = [Rows(inputs[s], labels[s, None]) for s in (slice(stop), slice(stop, -held))]
+    rows = [ProbeData(inputs[s], labels[s, None]) for s in (slice(stop), slice(stop, -held))]
     return predict(fit_probes(*rows, kind, 1, "fast", 0), inputs[-held:])[:, 0]
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from counterlens.analysis.protocol import Layout
 from counterlens.analysis.scoring import measure
 from counterlens.options import Kind, Recipe
+from counterlens.probes.data import ProbeData
 from counterlens.probes.fit import fit_probes
 from counterlens.probes.probe import Probe, predict
-from counterlens.probes.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,9 @@ class Fitter:
                 (by_row[f.fit], by_row[f.validation], by_row[f.test]) for f in layout.folds[1:]
             ]
         # Unlabelled as yet: every labelling shares what is worked out from the inputs.
-        self._parts = [(Rows(fit, fit[:, :0]), validation, test) for fit, validation, test in parts]
+        self._parts = [
+            (ProbeData(fit, fit[:, :0]), validation, test) for fit, validation, test in parts
+        ]
 
     def __call__(
         self, labels: Sequence[np.ndarray], kind: Kind, layers: int, recipe: Recipe
@@ -49,7 +51,7 @@ class Fitter:
 
         probes, on_test, on_validation = [], [], []
         for fold, (fit, validation, test) in zip(self._layout.folds, self._parts, strict=True):
-            checked = Rows(validation, at(fold.validation))
+            checked = ProbeData(validation, at(fold.validation))
             fitted = fit_probes(
                 fit.with_labels(at(fold.fit)), checked, kind, layers, recipe, self._seed
             )

@@ -24,13 +24,11 @@ UNINFORMED = 0.8
 
 class Curvature:
     def __init__(
-        self, sample: Sample, rivalries: Float[Tensor, "label row"], start: Start, ridge: float
+        self, sample: Sample, rivalries: Float[Tensor, "label row"], start: Start, chain: Tensor
     ) -> None:
         classes = sample.classes
         edges = rivalries.new_zeros(classes, classes).index_add_(1, sample.labels, rivalries)
         edges = edges + edges.T
-        chain = torch.diag(edges.new_full((classes - 1,), ridge), 1)
-        chain = chain + chain.T
         # Adding one vector to every class changes nothing, so the best connected one is held.
         self._free = torch.arange(classes, device=edges.device) != edges.sum(1).argmax()
 

@@ -8,9 +8,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from counterlens.probes.curvature import Curvature
+from counterlens.probes.data import ProbeData
 from counterlens.probes.discriminant import Start, discriminant_start
 from counterlens.probes.probe import Layer
-from counterlens.probes.rows import Rows
 from counterlens.probes.softmax_loss import PILOT_ROWS, Sample, pilot_size
 
 GROWTH = 4
@@ -34,14 +34,21 @@ Point = Float[Tensor, "label axis"]
 
 
 def fit_logistic(
-    fit: Rows, labels: Int[Tensor, " row"], classes: int, ridges: Sequence[float], seed: int
+    fit: ProbeData,
+    labels: Int[Tensor, " row"],
+    classes: int,
+    ridges: Sequence[float],
+    seed: int,
+    ordered: bool,
 ) -> Iterator[Layer]:
     """The maximum-likelihood classifier, then one for each of the falling `ridges`."""
     whitening = fit.whitening
+    ties = torch.ones(classes, classes, device=labels.device).fill_diagonal_(0)
+    ties = ties.triu(-1).tril(1) if ordered else ties / classes
     whole = Sample.of_all(fit, labels, classes)
     size = pilot_size(fit)
     sample = whole.about(size, seed)
-    descent = _Descent(discriminant_start(sample), seed)
+    descent = _Descent(discriminant_start(sample), ties, seed)
     while sample is not whole:
         noise = whitening.rank * classes / size / 2
         descent.run(sample, size, RIDGE, max(TOLERANCE, NOISE_SHARE * noise))
@@ -51,7 +58,9 @@ def fit_logistic(
     yield descent.start.layer(descent.point)
 
     penalty = torch.nn.functional.pad(whitening.raw_penalty, (1, 0), value=1e-4)
-    descent = _Descent(Start(whitening.matrix, penalty, torch.zeros_like(descent.point)), seed)
+    descent = _Descent(
+        Start(whitening.matrix, penalty, torch.zeros_like(descent.point)), ties, seed
+    )
     for ridge in ridges:
         descent.run(whole, len(fit), ridge, TOLERANCE)
         yield descent.start.layer(descent.point)
@@ -64,7 +73,8 @@ class _Descent:
     follows the depths beside it.
     """
 
-    def __init__(self, start: Start, seed: int) -> None:
+    def __init__(self, start: Start, ties: Tensor, seed: int) -> None:
+        self.ties, self.laplacian = ties, ties.sum(1).diag() - ties
         self.start, self.point, self.seed = start, start.point, seed
         self.damping = DAMPING
 
@@ -81,9 +91,15 @@ class _Descent:
             if index % REFRESH_EVERY == 0:
                 # Damping by the gradient's size keeps rare classes from exploding far from the
                 # optimum, and vanishes at it.
-                pull = float((gradient.cumsum(0).square() / self.start.penalty).sum().sqrt())
+                pull = float(
+                    (gradient * (self.laplacian.pinverse(1e-5) @ gradient) / self.start.penalty)
+                    .sum()
+                    .sqrt()
+                )
                 rivalries = few.rivalries(self.start.layer(self.point))
-                curvature = Curvature(few, rivalries, self.start, ridge + self.damping * pull)
+                curvature = Curvature(
+                    few, rivalries, self.start, self.ties * (ridge + self.damping * pull)
+                )
             step = _direction(gradient, history, curvature)
             promised = -_dot(gradient, step)
             if max(promised / 2, gained / 4) < tolerance and index:
@@ -123,11 +139,8 @@ class _Descent:
     def _objective(self, sample: Sample, ridge: float, point: Point) -> tuple[float, Point]:
         loss, (weight, bias) = sample.loss(self.start.layer(point))
         gradient = torch.cat([bias[:, None], weight @ self.start.basis], 1)
-        gaps = point.diff(dim=0)
-        pull = ridge * self.start.penalty * gaps
-        gradient[1:] += pull
-        gradient[:-1] -= pull
-        return loss + _dot(pull, gaps) / 2, gradient
+        pull = ridge * self.start.penalty * (self.laplacian @ point)
+        return loss + _dot(pull, point) / 2, gradient + pull
 
 
 def _direction(

@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
+from counterlens.probes.data import ProbeData
 from counterlens.probes.discriminant import discriminant_start
-from counterlens.probes.network import Network
+from counterlens.probes.network import Perceptron
 from counterlens.probes.probe import Layer
-from counterlens.probes.rows import Rows
 from counterlens.probes.softmax_loss import Sample, pilot_size
 
 STEPS = {2: 480, 3: 400, 4: 300, 5: 260, 6: 240}
@@ -44,7 +44,7 @@ class _Pool:
 
 
 def fit_mlp(
-    fit: Rows, targets: Shaped[Tensor, " row"], widths: list[int], scarce: bool, seed: int
+    fit: ProbeData, targets: Shaped[Tensor, " row"], widths: list[int], scarce: bool, seed: int
 ) -> Iterator[list[Layer]]:
     """The full run's layers, then those of any runs that overfit less.
 
@@ -65,7 +65,7 @@ def fit_mlp(
         yield _train(fit, pool, basis, widths, (length, batch), seed)
 
 
-def _pool(fit: Rows, targets: Shaped[Tensor, " row"], outputs: int, seed: int) -> _Pool:
+def _pool(fit: ProbeData, targets: Shaped[Tensor, " row"], outputs: int, seed: int) -> _Pool:
     if targets.is_floating_point():
         rows, ones = torch.arange(len(fit), device=targets.device), torch.ones_like(targets)
         return _Pool(rows, targets, ones / len(fit), ones, ones.new_zeros(1))
@@ -78,7 +78,7 @@ def _pool(fit: Rows, targets: Shaped[Tensor, " row"], outputs: int, seed: int) -
 
 
 def _train(
-    fit: Rows,
+    fit: ProbeData,
     pool: _Pool,
     basis: Float[Tensor, "feature rank"],
     widths: list[int],
@@ -87,7 +87,7 @@ def _train(
 ) -> list[Layer]:
     steps, batch = shape
     generator = torch.Generator().manual_seed(seed)
-    network = Network([basis.shape[1], *widths[1:]], pool.prior, generator)
+    network = Perceptron([basis.shape[1], *widths[1:]], pool.prior, generator)
     peak = RATE / (len(widths) - 2) ** 0.5
     leanings = []
     for step, picks in enumerate(_draw(pool.chances, steps * batch, generator).split(batch)):

@@ -27,7 +27,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-class Network:
+class Perceptron:
     """Muon moves every matrix but the last; Adam moves the last and the biases.
 
     The first layer works in float32, since a counter may sit in small differences of the input.

@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from counterlens.probes.data import ProbeData
 from counterlens.probes.probe import Layer
-from counterlens.probes.rows import Rows
 from counterlens.probes.whitening import chunk_rows
 
 # A column's conjugate gradients end with a step that promised less R² than this,
@@ -24,7 +24,7 @@ Targets = Float[Tensor, "column row"]
 Weights = Float[Tensor, "column axis"]  # the bias, then the whitened axes
 
 
-def fit_least_squares(fit: Rows, targets: Targets, ridges: Sequence[float]) -> Iterator[Layer]:
+def fit_least_squares(fit: ProbeData, targets: Targets, ridges: Sequence[float]) -> Iterator[Layer]:
     """For standardised targets: plain least squares, then a solution for each of `ridges`."""
     whitening = fit.whitening
     sampled = targets[:, whitening.sample]
@@ -41,7 +41,7 @@ def fit_least_squares(fit: Rows, targets: Targets, ridges: Sequence[float]) -> I
 
 
 def _correct(
-    fit: Rows, targets: Targets, weights: Weights, penalty: Float[Tensor, " axis"]
+    fit: ProbeData, targets: Targets, weights: Weights, penalty: Float[Tensor, " axis"]
 ) -> Weights:
     direction, promised = torch.zeros_like(weights), torch.ones_like(weights[:, :1])
     unfinished = promised > 0
@@ -64,7 +64,9 @@ def _dots(left: Weights, right: Weights) -> Float[Tensor, "column 1"]:
     return (left * right).sum(1, keepdim=True)
 
 
-def _outputs(fit: Rows, weights: Weights) -> Iterator[tuple[slice, Float[Tensor, "column chunk"]]]:
+def _outputs(
+    fit: ProbeData, weights: Weights
+) -> Iterator[tuple[slice, Float[Tensor, "column chunk"]]]:
     """Chunks of rows, and the answers there. The mean is folded in, which saves a copy."""
     slopes = weights[:, 1:] @ fit.whitening.matrix.T
     offsets = weights[:, :1] - slopes @ fit.whitening.mean[:, None]
@@ -74,12 +76,12 @@ def _outputs(fit: Rows, weights: Weights) -> Iterator[tuple[slice, Float[Tensor,
         yield rows, torch.addmm(offsets, slopes, fit.inputs[rows].T)
 
 
-def _mean_squares(fit: Rows, weights: Weights) -> Float[Tensor, "column 1"]:
+def _mean_squares(fit: ProbeData, weights: Weights) -> Float[Tensor, "column 1"]:
     squares = [_dots(outputs, outputs) for _, outputs in _outputs(fit, weights)]
     return torch.stack(squares).sum(0) / len(fit)
 
 
-def _gradient(fit: Rows, weights: Weights, targets: Targets) -> Weights:
+def _gradient(fit: ProbeData, weights: Weights, targets: Targets) -> Weights:
     biases, moments = [], []
     for rows, outputs in _outputs(fit, weights):
         errors = outputs.sub_(targets[:, rows])

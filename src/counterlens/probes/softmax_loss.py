@@ -9,8 +9,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from counterlens.probes.data import ProbeData
 from counterlens.probes.probe import Layer
-from counterlens.probes.rows import Rows
 from counterlens.probes.whitening import chunk_rows
 
 PILOT_ROWS = 4096
@@ -24,7 +24,7 @@ LOG_2 = math.log(2)
 LOWEST_LOGIT = -30.0
 
 
-def pilot_size(fit: Rows) -> int:
+def pilot_size(fit: ProbeData) -> int:
     return max(PILOT_ROWS, PILOT_ROWS_PER_AXIS * fit.whitening.rank)
 
 
@@ -32,14 +32,14 @@ def pilot_size(fit: Rows) -> int:
 class Sample:
     """Some of the rows of `fit`, in order, weighted to stand for all of them."""
 
-    fit: Rows
+    fit: ProbeData
     classes: int
     rows: Int[Tensor, " row"]
     labels: Int[Tensor, " row"]
     weights: Float[Tensor, " row"]
 
     @classmethod
-    def of_all(cls, fit: Rows, labels: Int[Tensor, " fit_row"], classes: int) -> "Sample":
+    def of_all(cls, fit: ProbeData, labels: Int[Tensor, " fit_row"], classes: int) -> "Sample":
         """Every row, with copies that share a label merged into one."""
         if fit.originals is None:
             rows = torch.arange(len(fit), device=labels.device)

@@ -16,7 +16,7 @@ from counterlens.analysis.inputs import pick_counters
 from counterlens.languages.corpus import Corpus, String
 from counterlens.languages.language import Language
 from counterlens.options import Located, check
-from counterlens.probes.fit import Rows, fit_probes
+from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import predict
 from counterlens.progress import track
 from counterlens.subjects.reader import Hooks, Reader
@@ -101,7 +101,7 @@ def _scorer(
     reader = study.reader
     order = torch.randperm(len(fitted), generator=torch.Generator().manual_seed(seed))
     depths = torch.from_numpy(study.fitted.counters[:, counters]).long()
-    rows = Rows(fitted[order].to(reader.device), depths[order].to(reader.device))
+    rows = ProbeData(fitted[order].to(reader.device), depths[order].to(reader.device))
     probes = fit_probes(rows, rows, "classify", 1, "fast", seed)
     outputs = outputs_by_counter(reader, strings)
     batches = list(reader.batches(strings.corpus))

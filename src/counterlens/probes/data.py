@@ -18,8 +18,8 @@ COPY_WORTHWHILE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Activations with one column of labels for each probe. Rows to fit on come shuffled."""
+class ProbeData:
+    """Activations with one column of labels for each probe."""
 
     inputs: Float[Tensor, "row feature"]
     labels: Shaped[Tensor, "row column"]
@@ -35,9 +35,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def with_labels(self, labels: Shaped[Tensor, "row column"]) -> "Rows":
+    def with_labels(self, labels: Shaped[Tensor, "row column"]) -> "ProbeData":
         """The same activations, and the work already done on them, under other labels."""
-        return Rows(self.inputs, labels, self._shared)
+        return ProbeData(self.inputs, labels, self._shared)
 
     def centred(self, rows: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen feature"]:
         return self.inputs.index_select(0, rows).sub_(self.whitening.mean)

@@ -139,8 +139,8 @@ class _Descent:
     def _objective(self, sample: Sample, ridge: float, point: Point) -> tuple[float, Point]:
         loss, (weight, bias) = sample.loss(self.start.layer(point))
         gradient = torch.cat([bias[:, None], weight @ self.start.basis], 1)
-        pull = ridge * self.start.penalty * (self.laplacian @ point)
-        return loss + _dot(pull, point) / 2, gradient + pull
+        pull = ridge * self.start.penalty * (self.laplacian.double() @ point.double())
+        return loss + _dot(pull, point.double()) / 2, gradient + pull.float()
 
 
 def _direction(

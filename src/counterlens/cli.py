@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 from pydantic import ValidationError
@@ -13,17 +13,20 @@ from tyro.conf import FlagCreatePairsOff, Positional
 import counterlens as cl
 from counterlens import progress, terminal
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.folders import as_path, check_writable, saving, write_file
-from counterlens.options import Computed, InterveneOptions, ProbeOptions, TrainOptions, explain
-
-if TYPE_CHECKING:
-    from counterlens.experiments.run import Outcome
+from counterlens.folders import check_writable, saving, write_file
+from counterlens.options import (
+    Computed,
+    ExamineOptions,
+    InterveneOptions,
+    LanguageOptions,
+    ModelOptions,
+    ProbeOptions,
+    TrainOptions,
+    explain,
+)
 
 Inline = tyro.conf.arg(name="")
 Overwrite = Annotated[bool, tyro.conf.arg(help="Replace earlier work in the folder.")]
-Strings = Annotated[
-    Path | None, tyro.conf.arg(help="A file with a string a line; sampled if left out.")
-]
 Count = Annotated[int, tyro.conf.arg(help="How many strings to probe for each language.")]
 Out = Annotated[Path, tyro.conf.arg(help="The folder to write.")]
 NewOut = Annotated[
@@ -31,9 +34,14 @@ NewOut = Annotated[
 ]
 LanguageName = Annotated[
     Positional[str],
-    tyro.conf.arg(metavar="LANGUAGE", help="dyck1, shuffle<k>, anbn, anbncn, boolean3 or a .toml"),
+    tyro.conf.arg(
+        metavar="LANGUAGE", help="Such as dyck1, dyck-2-3, shuffle2, anbn or a .toml file."
+    ),
 ]
-ModelFolder = Annotated[Positional[str], tyro.conf.arg(metavar="MODEL", help="A model folder.")]
+ModelName = Annotated[
+    Positional[str],
+    tyro.conf.arg(metavar="MODEL", help="A folder of ours, or a Hugging Face folder or name."),
+]
 
 
 def run(
@@ -46,12 +54,12 @@ def run(
     overwrite: Overwrite = False,
     options: Annotated[Computed, Inline] = Computed(),
 ) -> None:
-    """Train, compile the Tracr control, probe and edit both, and write the dashboard."""
+    """Train a model, compile one with Tracr, examine both, and write the report."""
     from counterlens.experiments.run import run
 
     out = _free(out, "run", overwrite)
     outcome = run([cl.language(name) for name in languages], strings=strings, **dict(options))
-    _finish(outcome, out, overwrite)
+    _report(outcome.result, out, overwrite, outcome.models)
 
 
 def reproduce(
@@ -70,22 +78,25 @@ def reproduce(
     from counterlens.experiments.reproduce import reproduce
 
     out = _free(out, "reproduce", overwrite)
-    _finish(reproduce(checkpoints, strings=strings, **dict(options)), out, overwrite)
+    outcome = reproduce(checkpoints, strings=strings, **dict(options))
+    _report(outcome.result, out, overwrite, outcome.models)
 
 
 def train(
     language: LanguageName,
     out: Out,
-    strings: Strings = None,
     overwrite: Overwrite = False,
+    given: Annotated[LanguageOptions, Inline] = LanguageOptions(),
     options: Annotated[TrainOptions, Inline] = TrainOptions(),
 ) -> None:
     """Train a transformer on a language, and save it."""
-    check_writable(out, "model", overwrite, inputs=[language, strings])
-    found = cl.language(language)
-    illegal: Literal["keep", "error"] = "keep" if options.task == "status" else "error"
-    corpus = cl.read_strings(strings, found, illegal=illegal) if strings else None
-    _save(cl.train(found, strings=corpus, **dict(options)), out, overwrite)
+    from counterlens.experiments.inputs import read_corpus
+    from counterlens.tasks import TASKS
+
+    check_writable(out, "model", overwrite, inputs=[language, given.strings])
+    found = cl.language(language, alphabet=given.alphabet)
+    strings = read_corpus(given, found, keep_illegal=TASKS[options.task].takes_illegal)
+    _save(cl.train(found, strings, **dict(options)), out, overwrite)
 
 
 def compile_(
@@ -127,25 +138,43 @@ def import_(
     _save(cl.import_checkpoint(checkpoint, found, heads=heads, positions=positions), out, overwrite)
 
 
+def examine(
+    model: ModelName,
+    out: NewOut = None,
+    overwrite: Overwrite = False,
+    given: Annotated[ModelOptions, Inline] = ModelOptions(),
+    options: Annotated[ExamineOptions, Inline] = ExamineOptions(),
+) -> None:
+    """Ask whether a model keeps a counter, where, and whether it uses it; write the report."""
+    out = _free(out, "examine", overwrite, model, *given.files)
+    _report(cl.examine(*_inputs(model, given), **dict(options)), out, overwrite)
+
+
 def evaluate(
-    model: ModelFolder,
-    strings: Strings = None,
+    model: ModelName,
     out: Path | None = None,
     overwrite: Overwrite = False,
+    given: Annotated[ModelOptions, Inline] = ModelOptions(),
     options: Annotated[Computed, Inline] = Computed(),
 ) -> None:
-    """Say how many strings a saved model gets wholly right.
+    """Say how many strings a model gets wholly right.
 
     Args:
         out: A folder for evaluation.csv, which has a row for each string.
     """
-    from counterlens.analysis.evaluate import summarise
-    from counterlens.results.tables import to_csv
+    from counterlens.analysis.recognition import summarise
+    from counterlens.results.csv import to_csv
 
     if out:
-        check_writable(out, "evaluation", overwrite, inputs=[model, strings])
-    table = cl.evaluate(*_inputs(model, None, strings, keep_illegal=True), **dict(options))
-    terminal.show_recognition(summarise(table))
+        check_writable(out, "evaluation", overwrite, inputs=[model, *given.files])
+    subject, language, strings = _inputs(model, given)
+    table = cl.evaluate(subject, language, strings, **dict(options))
+    summary = summarise(table)
+    terminal.show_recognition(summary)
+    if summary["falls_short"]:
+        few = cl.recognition(subject, language, table["string"].head(100), **dict(options))
+        if cause := few.get("likely_cause"):
+            terminal.complain(f"warning: {cause}")
     if out:
         with saving(out, "evaluation", overwrite) as folder:
             write_file(folder / "evaluation.csv", to_csv(table))
@@ -153,36 +182,31 @@ def evaluate(
 
 
 def probe(
-    model: ModelFolder,
-    strings: Strings = None,
+    model: ModelName,
     out: NewOut = None,
-    language: str | None = None,
     overwrite: Overwrite = False,
+    given: Annotated[ModelOptions, Inline] = ModelOptions(),
     options: Annotated[ProbeOptions, Inline] = ProbeOptions(),
 ) -> None:
-    """Probe a saved or a pretrained model for its counters, and write the dashboard.
-
-    Args:
-        language: Needed when MODEL is the name of a pretrained model, such as distilgpt2.
-    """
-    out = _free(out, "probe", overwrite, model, strings)
-    _report(cl.probe(*_inputs(model, language, strings), **dict(options)), out, overwrite)
+    """Only probe a model for its counters, and write the report."""
+    out = _free(out, "probe", overwrite, model, *given.files)
+    _report(cl.probe(*_inputs(model, given), **dict(options)), out, overwrite)
 
 
 def intervene(
-    model: ModelFolder,
-    strings: Strings = None,
+    model: ModelName,
     out: NewOut = None,
     overwrite: Overwrite = False,
+    given: Annotated[ModelOptions, Inline] = ModelOptions(),
     options: Annotated[InterveneOptions, Inline] = InterveneOptions(),
 ) -> None:
-    """Probe a saved model, edit it to see whether it uses its counters, and write the dashboard."""
-    out = _free(out, "intervene", overwrite, model, strings)
-    inputs = _inputs(model, None, strings)
-    effects = cl.intervene(*inputs, **dict(options))
-    where = options.model_dump(exclude={"methods", "targets"})
-    heads = cl.heads(*inputs, **options.model_dump(include={"counters", "seed", "device"}))
-    _report(cl.probe(*inputs, **where).adding(effects=effects, heads=heads), out, overwrite)
+    """Examine a model with every kind of edit, or with those chosen, and write the report."""
+    from counterlens.experiments.examine import examine_with
+
+    out = _free(out, "intervene", overwrite, model, *given.files)
+    subject, language, strings = _inputs(model, given)
+    rest = ExamineOptions(**options.model_dump(exclude={"methods", "targets"}))
+    _report(examine_with({None: subject}, language, strings, rest, edits=options), out, overwrite)
 
 
 def sweep(
@@ -212,7 +236,7 @@ def sweep(
 
 
 def report(folder: Annotated[Positional[Path], tyro.conf.arg(metavar="DIR")]) -> None:
-    """Write a result folder's dashboard again, from its saved tables alone."""
+    """Write a result folder's report again, from its saved tables alone."""
     from counterlens.experiments.output import REPORT
 
     result = cl.load_result(folder)
@@ -230,25 +254,10 @@ def _free(out: Path | None, stem: str, overwrite: bool, *inputs: str | Path | No
     return out
 
 
-def _inputs(
-    name: str, language: str | None, strings: Path | None, keep_illegal: bool = False
-) -> tuple[Any, "cl.Language", list[str] | None]:
-    from counterlens.subjects import backend
-    from counterlens.subjects.subject import reader_for
+def _inputs(model: str, given: ModelOptions) -> tuple[Any, Any, Any]:
+    from counterlens.experiments.inputs import open_inputs
 
-    found = cl.language(language) if language else None
-    if found and not as_path(name).exists():
-        if strings:
-            cl.read_strings(strings, found)  # a bad file is named before any download
-        model = backend.pretrained(name)
-    else:
-        model = cl.load(name)
-    reader = reader_for(model, found or model.counterlens.language)
-    if strings is None:
-        return model, reader.language, None
-    illegal: Any = "keep" if keep_illegal and reader.task == "status" else "error"
-    corpus = cl.read_strings(strings, reader.language, illegal=illegal, max_len=reader.max_len)
-    return model, reader.language, corpus
+    return open_inputs(model, given)
 
 
 def _save(model: Any, out: Path, overwrite: bool) -> None:
@@ -261,12 +270,6 @@ def _save(model: Any, out: Path, overwrite: bool) -> None:
     terminal.say(f"Model: {out}")
 
 
-def _finish(outcome: "Outcome", out: Path, overwrite: bool) -> None:
-    for note in outcome.result.settings["notes"]:
-        terminal.say(note)
-    _report(outcome.result, out, overwrite, outcome.models)
-
-
 def _report(
     result: "cl.Result", out: Path, overwrite: bool, models: dict[str, Any] | None = None
 ) -> None:
@@ -276,16 +279,28 @@ def _report(
 
 
 def _show(result: "cl.Result", path: Path) -> None:
-    from counterlens.results.headlines import headlines
-
     if len(result.comparison):
         terminal.show_comparison(result.comparison)
     else:
-        terminal.show_headlines(headlines(result), result.axes)
+        terminal.show_verdicts(result.verdicts)
+    for note in result.notes:
+        terminal.say(note)
     terminal.say(f"Report: {path}")
 
 
-_COMMANDS = (run, train, compile_, import_, evaluate, probe, intervene, reproduce, sweep, report)
+_COMMANDS = (
+    examine,
+    run,
+    train,
+    compile_,
+    import_,
+    evaluate,
+    probe,
+    intervene,
+    reproduce,
+    sweep,
+    report,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

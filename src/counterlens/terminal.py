@@ -1,7 +1,7 @@
 """What the commands print. Users' names and symbols are never read as markup."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -24,14 +24,19 @@ def complain(text: str) -> None:
 
 
 def show_recognition(summary: Mapping[str, Any]) -> None:
-    for share, count, which in (
-        (summary["recognition"], summary["strings"], "strings not known from training"),
-        (summary["recognition_seen"], summary["strings_seen"], "strings seen in training"),
+    for ending, which in (
+        ("", "unseen strings" if summary["unseen"] else "distinct strings"),
+        ("_seen", "strings seen in training"),
+        ("_longer", "strings longer than any seen in training"),
     ):
-        if count:
+        if count := summary[f"strings{ending}"]:
+            share = summary[f"recognition{ending}"]
             say(f"Wholly right: {round(share * count):,} of {count:,} {which} ({share:.2%})")
-    if recalls := {name[-1]: v for name, v in summary.items() if name.startswith("recall_")}:
-        say("Recall by class: " + ", ".join(f"{name} {_cell(v)}" for name, v in recalls.items()))
+    recalls = [
+        f"{name[7:]} {_text(v)}" for name, v in summary.items() if name.startswith("recall_")
+    ]
+    if recalls:
+        say(f"Recall by class: {', '.join(recalls)}")
 
 
 def show_training(details: Mapping[str, Any]) -> None:
@@ -49,15 +54,14 @@ def show_sites(sites: "pd.DataFrame") -> None:
     _show(sites.assign(coordinates=spans).rename(columns={"hook": "from hook"}))
 
 
-def show_headlines(best: "pd.DataFrame", axes: Sequence[str]) -> None:
-    varying = [name for name in ("target", "kind") if set(best[name]) - {"depth", "classify"}]
-    shown = [*axes, "language", "model", "counter", *varying, "hook", "score"]
-    shown += ["token_position", "untrained", "readable", "learned"]
-    shown += ["used"] if best.used_nonzero.notna().any() or best.used.notna().any() else []
-    hooks = best.hook.str.replace(r"blocks\.|hook_(resid_)?", "", regex=True)
-    _show(best.assign(hook=hooks)[[*dict.fromkeys(shown), "recognition"]])
-    if (best.protocol == "published").any():
-        say("Published protocol: padding is scored and rows are split, which raises scores.")
+def show_verdicts(verdicts: "pd.DataFrame") -> None:
+    """Reasons are too long for a column, so each is numbered and given once below the table."""
+    reasons = list(verdicts["reason"].head(_MOST_ROWS).dropna().unique())
+    numbers = verdicts["reason"].map({reason: f"({n})" for n, reason in enumerate(reasons, 1)})
+    shown = verdicts.assign(reason=numbers).loc[:, :"reason"]
+    _show(shown if reasons else shown.drop(columns="reason"))
+    for number, reason in enumerate(reasons, 1):
+        say(f"({number}) {reason}")
 
 
 def show_comparison(comparison: "pd.DataFrame") -> None:
@@ -70,14 +74,14 @@ def _show(frame: "pd.DataFrame") -> None:
         *(Column(Text(name)) for name in frame.columns), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
     )
     for row in frame.head(_MOST_ROWS).to_dict("records"):
-        table.add_row(*(Text(_cell(value)) for value in row.values()))
+        table.add_row(*(Text(_text(value)) for value in row.values()))
     # Wider than any table: a number cut short to fit would mislead.
     Console(width=400).print(table, crop=False)
     if len(frame) > _MOST_ROWS:
         say(f"... and {len(frame) - _MOST_ROWS} more rows, in the report")
 
 
-def _cell(value: Any) -> str:
+def _text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     if isinstance(value, bool):

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from counterlens.analysis.evaluate import recognition
 from counterlens.analysis.probe import compare
-from counterlens.experiments.run import Outcome, with_notes
+from counterlens.analysis.recognition import recognition
+from counterlens.experiments.run import Outcome
 from counterlens.languages.catalog import language as find_language
 from counterlens.languages.files import read_strings
 from counterlens.languages.language import Language
@@ -20,7 +20,8 @@ from counterlens.models.train import train
 from counterlens.progress import track
 from counterlens.results.result import Result, concat
 from counterlens.results.tables import table
-from counterlens.subjects.subject import Subject, check_device
+from counterlens.subjects.backend.choice import usable_device
+from counterlens.subjects.subject import Subject
 
 PROBE_LAYERS = (1, 2, 3, 4, 6)
 LAST_LAYER = "blocks.0.hook_resid_post"
@@ -48,7 +49,7 @@ PUBLISHED = {
 
 
 @dataclass(frozen=True)
-class Case:
+class Replica:
     language: Language
     name: str
     model: Any
@@ -56,8 +57,8 @@ class Case:
     test: list[str]
 
 
-def reproduce(checkpoints: Path | None, *, strings: int, seed: int, device: str) -> Outcome:
-    check_device(device)
+def reproduce(checkpoints: Path | None, *, strings: int, seed: int, device: str | None) -> Outcome:
+    usable_device(device)
     cases = [
         _released(find_language(name), checkpoints, strings)
         if checkpoints
@@ -70,41 +71,49 @@ def reproduce(checkpoints: Path | None, *, strings: int, seed: int, device: str)
     control, tracr = _tracr_control(cases[0], shared)
     result = concat([*results, *control]).adding(comparison=_comparison(scores))
     models = {f"{case.language.name}-{case.name}": case.model for case in cases}
-    notes = [] if checkpoints else [_OWN_MODELS]
-    return Outcome(with_notes(result, notes), models | {"dyck1-tracr": tracr})
+    notes = result.notes if checkpoints else (_OWN_MODELS, *result.notes)
+    return Outcome(replace(result, notes=notes), models | {"dyck1-tracr": tracr})
 
 
-def _released(language: Language, checkpoints: Path, strings: int) -> Case:
+def _released(language: Language, checkpoints: Path, strings: int) -> Replica:
     folder = checkpoints / language.name
     model = import_checkpoint(folder / "model.pt", language, heads=PUBLISHED[language.name].heads)
     corpus, test = (read_strings(folder / name, language) for name in ("train.txt", "test0.txt"))
     seen = set(corpus)
-    return Case(language, "released", model, corpus[:strings], [s for s in test if s not in seen])
+    return Replica(
+        language, "released", model, corpus[:strings], [s for s in test if s not in seen]
+    )
 
 
-def _trained(language: Language, strings: int, seed: int, device: str) -> Case:
+def _trained(language: Language, strings: int, seed: int, device: str | None) -> Replica:
     sampled = language.sample(strings + strings // 5, seed=seed, sampler="nested")
     corpus, test = sampled[:strings], sampled[strings:]
     model = train(language, strings=corpus, norm="post", seed=seed, device=device)
-    return Case(language, "trained", model, corpus, test)
+    return Replica(language, "trained", model, corpus, test)
 
 
-def _probed(case: Case, shared: dict[str, Any]) -> Iterator[Result]:
+def _probed(case: Replica, shared: dict[str, Any]) -> Iterator[Result]:
     subject = Subject(case.model, name=case.name)
     on_test = table("models", [recognition(subject, case.language, case.test, **shared)])
     for protocol in (
+        {"protocol": "strict"},
         {"protocol": "published", "baselines": ("control", "majority")},
-        {"protocol": "strict", "rivals": ("depth_per_position",)},
     ):
-        options = {"hooks": LAST_LAYER, "probe_layers": PROBE_LAYERS, **protocol, **shared}
+        options = {
+            "hooks": LAST_LAYER,
+            "probe_layers": PROBE_LAYERS,
+            "every_row": True,
+            **protocol,
+            **shared,
+        }
         result = compare({case.name: case.model}, case.language, case.corpus, **options)
-        yield replace(result, models=on_test)
+        yield replace(result, models=on_test.assign(twins_from=result.models["twins_from"]))
 
 
-def _tracr_control(case: Case, shared: dict[str, Any]) -> tuple[list[Result], Any]:
+def _tracr_control(case: Replica, shared: dict[str, Any]) -> tuple[list[Result], Any]:
     """The paper's status program: every size on its last layer, and linear probes on all."""
     tracr = compile_tracr(case.language, max_len=max(map(len, case.corpus)), task="status")
-    last = f"blocks.{tracr.cfg.n_layers - 1}.hook_resid_post"
+    last = f"blocks.{tracr.counterlens.architecture.layers - 1}.hook_resid_post"
     published = {"protocol": "published", "baselines": ("control", "majority")}
     results = [
         compare(
@@ -112,6 +121,7 @@ def _tracr_control(case: Case, shared: dict[str, Any]) -> tuple[list[Result], An
             case.language,
             case.corpus,
             kinds=("classify", "regress"),
+            every_row=True,
             **options,
             **shared,
         )
@@ -122,7 +132,9 @@ def _tracr_control(case: Case, shared: dict[str, Any]) -> tuple[list[Result], An
         )
     ]
     # One linear probe's failures are enough to show.
-    results[1] = Result(results[1].scores, settings=results[1].settings, lenses=results[1].lenses)
+    results[1] = replace(
+        results[1], **{name: table(name) for name in ("breakdown", "confusion", "examples")}
+    )
     return results, tracr
 
 

@@ -26,7 +26,10 @@ MARKERS: dict[Kind, str] = {
     "result": "manifest.json",
     "evaluation": "evaluation.csv",
 }
-_TABLES = "scores verdicts models breakdown confusion examples effects heads sites comparison"
+_TABLES = (
+    "scores verdicts models curves breakdown confusion examples effects heads attention geometry "
+    "sites comparison"
+)
 _RESULT = {"manifest.json", "probes.safetensors", REPORT, *(f"{t}.csv" for t in _TABLES.split())}
 # Every name that work of a kind may take, for a check that comes before the work.
 NAMES: dict[Kind, set[str]] = {

@@ -57,6 +57,11 @@ class Corpus:
         steps = self.positions.astype(np.uint64)
         return self.running_sum(scramble(seeds.take(self.symbols) + steps))
 
+    @cached_property
+    def prefix_ids(self) -> Int[np.ndarray, " row"]:
+        """The distinct prefixes, numbered from 0."""
+        return np.unique(self.prefix_hashes, return_inverse=True)[1]
+
     @property
     def hashes(self) -> UInt64[np.ndarray, " string"]:
         return self.prefix_hashes[self.last_rows]

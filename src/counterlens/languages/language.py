@@ -17,8 +17,7 @@ from counterlens.languages.machine import STATUS_NAMES, Machine
 from counterlens.languages.sameness import canonical
 from counterlens.languages.spec import DyckSpec, Spec
 from counterlens.languages.stack import Stack
-from counterlens.languages.trace import Counters, States, Trace
-from counterlens.options import Task
+from counterlens.languages.trace import Trace
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -197,19 +196,6 @@ class Language:
         """For each token, 0 (T, a member so far), 1 (P, a legal prefix) or 2 (F, illegal)."""
         accepting = self.accepting(trace)
         return np.where(trace.legal, 1 - accepting, 2)
-
-    def answers(self, task: Task, states: States, counters: Counters) -> np.ndarray:
-        """What a model should say in each configuration, as [row, output]."""
-        if task == "depth":
-            return counters
-        if task == "next" and self.stack_pairs:
-            raise InputError(f"what may follow in {self.name} depends on its stack; use allowed")
-        no_strings = Corpus(self.alphabet, states[:0], states[:0])
-        trace = Trace(no_strings, counters, states, legal=states != self.machine.dead)
-        return self.allowed(trace) if task == "next" else self.statuses(trace)[:, None]
-
-    def n_logits(self, task: Task) -> int:
-        return {"next": len(self.alphabet), "status": 3, "depth": self.n_counters}[task]
 
     def with_mistakes(self, corpus: Corpus, rng: np.random.Generator) -> Corpus:
         """Half the strings with one token changed: members alone never show the status F."""

@@ -1,43 +1,44 @@
-"""Weights and what is known about them, made into a hooked model with its card."""
+"""Build a TransformerLens model from a dict of weights, and attach its card."""
 
 from functools import partial
-from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import UInt64
 
 from counterlens.languages.language import Language
 from counterlens.models.architecture import initial_weights
-from counterlens.options import Task
-from counterlens.subjects import backend
-from counterlens.subjects.backend import Model
-from counterlens.subjects.card import Architecture, Card, Weights
+from counterlens.options import TaskName
+from counterlens.precision import full_precision
+from counterlens.subjects.backend.versions import HookedModel, build
+from counterlens.subjects.card import Architecture, Card, History, Source, Weights, digest_of
 
 
 def assemble(
     language: Language,
-    task: Task,
-    source: Literal["trained", "tracr", "imported"],
+    task: TaskName,
+    source: Source,
     architecture: Architecture,
     weights: Weights,
     *,
     trained_on: UInt64[np.ndarray, " string"] | None,
-    details: dict[str, Any] | None = None,
+    history: History | None = None,
     snapshots: dict[int, Weights] | None = None,
-) -> Model:
-    model = backend.build(architecture, weights, language.alphabet)
+) -> HookedModel:
+    model = build(architecture, weights, language.alphabet)
     model.counterlens = Card(
         language=language,
         task=task,
         source=source,
         architecture=architecture,
         twin=partial(_untrained, architecture, language.alphabet),
+        digest=digest_of(model),
         trained_on=trained_on,
-        details=details or {},
+        history=history or History(),
         snapshots=snapshots or {},
     )
     return model
 
 
-def _untrained(architecture: Architecture, alphabet: tuple[str, ...], seed: int) -> Model:
-    return backend.build(architecture, initial_weights(architecture, seed), alphabet)
+def _untrained(architecture: Architecture, alphabet: tuple[str, ...], seed: int) -> HookedModel:
+    with full_precision():
+        return build(architecture, initial_weights(architecture, seed), alphabet)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from pathlib import Path
 
 import torch
 from einops import rearrange
@@ -11,9 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 from counterlens.exceptions import InputError, ShortfallWarning
-from counterlens.folders import PathLike
-from counterlens.languages import limits
-from counterlens.languages.corpus import Corpus
+from counterlens.folders import PathLike, as_path
+from counterlens.languages import catalog, limits
 from counterlens.languages.factors import bracket_pairs
 from counterlens.languages.language import DEFAULT_MAX_LEN, Language
 from counterlens.languages.sampling import Sampler
@@ -26,13 +24,17 @@ from counterlens.models.checkpoint_file import (
     Checkpoint,
     read_checkpoint,
 )
-from counterlens.options import Checked, Positions, check
-from counterlens.subjects.backend import Model
-from counterlens.subjects.card import RECOGNISED, Architecture, Weights
-from counterlens.subjects.subject import bind
+from counterlens.models.examples import Examples
+from counterlens.models.network import Network
+from counterlens.options import Checked, Positions, from_arguments
+from counterlens.public import public
+from counterlens.subjects.backend.versions import HookedModel
+from counterlens.subjects.card import RECOGNISED, Architecture, History, Weights
+from counterlens.tasks import TASKS
 
 TRIAL_STRINGS = 300
 CLEARLY_BETTER = 0.25  # a gain in recognition that shows the settings given to be wrong
+CLEARLY_LOWER = 0.9  # and a share of their loss that does
 MAX_HEADS_TRIED = 32
 
 
@@ -40,40 +42,41 @@ class _Settings(Checked):
     """What the file does not record."""
 
     heads: int = Field(ge=1)
-    positions: bool
+    positions: bool = False
 
     def __str__(self) -> str:
         return f"heads={self.heads}, positions={self.positions}"
 
 
+@public
 def import_checkpoint(
-    path: PathLike, language: Language, *, heads: int, positions: bool = False
-) -> Model:
-    """A model in the format of the paper's released code.
+    path: PathLike, language: Language | PathLike, *, heads: int, positions: bool = False
+) -> HookedModel:
+    """Convert a checkpoint in the format of the paper's released code to a TransformerLens model.
 
-    The file records neither its number of heads nor whether it was trained with its stored
-    positional encoding. Settings are refused where others recognise far more strings.
+    Settings are refused where others fit the language clearly better, and the error names those.
+
+    Args:
+        path: The authors' model.pt.
+        language: The language that it was trained on, its name or its file.
+        heads: Its number of attention heads, which the file does not record.
+        positions: Whether it was trained with its stored positional encoding.
     """
-    settings = check(_Settings, {"heads": heads, "positions": positions}, "import_checkpoint")
-    checkpoint = read_checkpoint(path)
-    _check_fit(path, checkpoint, language, settings)
-    model = _convert(checkpoint, language, settings)
-    model.counterlens.details.update(file=Path(path).name, **settings.model_dump())
-
-    # The released models have seen only nested strings.
-    sampler: Sampler = "nested" if bracket_pairs(language.spec) else "uniform"
-    max_len = min(DEFAULT_MAX_LEN, len(checkpoint.tensors.get(POSITIONS, ())) or DEFAULT_MAX_LEN)
-    trial = language.encode(language.sample_up_to(TRIAL_STRINGS, max_len=max_len, sampler=sampler))
-    recognition = _recognition(model, language, trial)
-    if recognition < RECOGNISED:
-        found = f"with {settings}, {path} recognises {recognition:.1%} of {language.name} strings"
-        best, best_recognition = _best_settings(checkpoint, language, trial)
-        rival = f"with {best} it recognises {best_recognition:.1%}"
-        if best_recognition >= recognition + CLEARLY_BETTER:
-            raise InputError(f"wrong settings: {found}, and {rival}")
-        hint = rival if best_recognition > recognition else "no other settings do better"
-        warnings.warn(f"{found}; {hint}", ShortfallWarning, stacklevel=2)
-    return model
+    settings = from_arguments(_Settings, locals(), "import_checkpoint")
+    found, checkpoint = catalog.language(language), read_checkpoint(path)
+    if not isinstance(found, Language):
+        raise InputError("import_checkpoint needs a language; text is for pretrained models")
+    _check_fit(path, checkpoint, found, settings)
+    _check_settings(path, checkpoint, found, settings)
+    history = History(file=as_path(path).name, **settings.model_dump())
+    return assemble(
+        found,
+        "next",
+        "imported",
+        *_convert(checkpoint, found, settings),
+        trained_on=None,
+        history=history,
+    )
 
 
 def _check_fit(
@@ -97,30 +100,49 @@ def _check_fit(
         raise InputError(f"positions=True, but {path} stores no positional encoding")
 
 
-def _recognition(model: Model, language: Language, corpus: Corpus) -> float:
-    trace = language.trace(corpus)
-    with bind(model, language, "cpu") as reader:
-        wrong = reader.answers(corpus) != language.answers("next", trace.states, trace.counters)
-    return 1 - len(set(corpus.owners[wrong.any(axis=1)])) / len(corpus)
-
-
-def _best_settings(
-    checkpoint: Checkpoint, language: Language, corpus: Corpus
-) -> tuple[_Settings, float]:
+def _check_settings(
+    path: PathLike, checkpoint: Checkpoint, language: Language, given: _Settings
+) -> None:
+    """With too many heads a model can still recognise nearly every string, while it computes
+    something else. Its loss gives that away, since training lowered it for the true setting."""
+    # The released models have seen only nested strings.
+    sampler: Sampler = "nested" if bracket_pairs(language.spec) else "uniform"
+    max_len = min(DEFAULT_MAX_LEN, len(checkpoint.tensors.get(POSITIONS, ())) or DEFAULT_MAX_LEN)
+    trial = language.encode(language.sample_up_to(TRIAL_STRINGS, max_len=max_len, sampler=sampler))
     candidates = [
         _Settings(heads=heads, positions=positions)
         for positions in ((False, True) if POSITIONS in checkpoint.tensors else (False,))
         for heads in range(1, MAX_HEADS_TRIED + 1)
         if checkpoint.width % heads == 0
     ]
-    scored = (
-        (settings, _recognition(_convert(checkpoint, language, settings), language, corpus))
-        for settings in candidates
-    )
-    return max(scored, key=lambda pair: pair[1])
+    examples = {
+        each: Examples(
+            language,
+            TASKS["next"],
+            trial,
+            Network(*_convert(checkpoint, language, each), torch.device("cpu")),
+        )
+        for each in dict.fromkeys([given, *candidates])
+    }
+    losses = {each: its.squared_error() for each, its in examples.items()}
+    best = min(losses, key=losses.__getitem__)
+    recognition, best_recognition = examples[given].recognition(), examples[best].recognition()
+    found = f"with {given}, {path} recognises {recognition:.1%} of {language.name} strings"
+    is_better = losses[best] < CLEARLY_LOWER * losses[given] and best_recognition >= RECOGNISED
+    if is_better or best_recognition >= recognition + CLEARLY_BETTER:
+        raise InputError(
+            f"wrong settings: {found} at a loss of {losses[given]:.2g}, and with {best} it "
+            f"recognises {best_recognition:.1%} at a loss of {losses[best]:.2g}"
+        )
+    if recognition < RECOGNISED:
+        warnings.warn(
+            f"{found}; no other settings do clearly better", ShortfallWarning, stacklevel=4
+        )
 
 
-def _convert(checkpoint: Checkpoint, language: Language, settings: _Settings) -> Model:
+def _convert(
+    checkpoint: Checkpoint, language: Language, settings: _Settings
+) -> tuple[Architecture, Weights]:
     tensors = checkpoint.tensors
     kind, positions = _positions(checkpoint, settings.positions)
     # Padding keeps its embedding, since the published protocol probes it. BOS is never used.
@@ -149,7 +171,7 @@ def _convert(checkpoint: Checkpoint, language: Language, settings: _Settings) ->
         norm="post",
         bos=False,
     )
-    return assemble(language, "next", "imported", architecture, weights, trained_on=None)
+    return architecture, weights
 
 
 def _positions(checkpoint: Checkpoint, used: bool) -> tuple[Positions, Float[Tensor, "pos width"]]:

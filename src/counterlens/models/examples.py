@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Int
 from torch import Tensor
 
 from counterlens.languages.corpus import Corpus
 from counterlens.languages.language import Language
 from counterlens.models.network import Network
-from counterlens.options import Task
+from counterlens.tasks import Task
 
 SCORING_TOKENS = 4096  # a batch whose activations stay in the processor's cache
 
@@ -20,33 +20,42 @@ SCORING_TOKENS = 4096  # a batch whose activations stay in the processor's cache
 class Batch(NamedTuple):
     """Strings filled out on the right, where causal attention cannot see the filling."""
 
-    symbols: Int[Tensor, "batch pos"]
-    answers: Int[Tensor, "batch pos answer"]
-    real: Bool[Tensor, "batch pos"]
+    tokens: Int[Tensor, "batch token"]
+    answers: Int[Tensor, "batch token answer"]
+    asked: Bool[Tensor, "batch token"]  # where there is an answer
 
 
 class Examples:
-    """A corpus with the answers that a task asks for."""
+    """A corpus as a model reads it, with any BOS and end token, and the answers to its task."""
 
-    def __init__(
-        self, language: Language, task: Task, corpus: Corpus, device: torch.device
-    ) -> None:
-        trace = language.trace(corpus, where=None)
-        self.task = task
-        self.corpus = corpus
-        self.device = device
-        self._answers = language.answers(task, trace.states, trace.counters)
+    def __init__(self, language: Language, task: Task, corpus: Corpus, network: Network) -> None:
+        self.task, self.corpus, self._network = task, corpus, network
+        architecture = network.architecture
+        answers = task.answers(language, language.trace(corpus, where=None))
+        self._lengths = corpus.lengths + architecture.bos + task.per_string
+        self._starts = np.cumsum(self._lengths) - self._lengths
+        rows = self._starts[corpus.owners] + architecture.bos + corpus.positions
+        self._tokens = np.full(self._lengths.sum(), architecture.end_id)
+        self._tokens[self._starts] = architecture.bos_id
+        self._tokens[rows] = corpus.symbols
+        self._answers = np.zeros((len(self._tokens), answers.shape[1]), dtype=answers.dtype)
+        self._asked = np.zeros(len(self._tokens), dtype=bool)
+        if task.per_string:
+            rows, answers = self._starts + self._lengths - 1, answers[corpus.starts]
+        self._answers[rows], self._asked[rows] = answers, True
+        if (first := task.first_answers(language, corpus)) is not None:
+            self._answers[self._starts], self._asked[self._starts] = first, True
 
     def __len__(self) -> int:
         return len(self.corpus)
 
     def batch(self, strings: Int[np.ndarray, " batch"]) -> Batch:
-        lengths = self.corpus.lengths[strings, None]
+        lengths = self._lengths[strings, None]
         positions = np.arange(lengths.max())
-        rows = self.corpus.starts[strings, None] + np.minimum(positions, lengths - 1)
-        symbols = self.corpus.symbols.take(rows).astype(np.int64)
-        arrays = symbols, self._answers.take(rows, axis=0), positions < lengths
-        return Batch(*(torch.from_numpy(array).to(self.device) for array in arrays))
+        rows = self._starts[strings, None] + np.minimum(positions, lengths - 1)
+        asked = self._asked.take(rows) & (positions < lengths)
+        arrays = self._tokens.take(rows), self._answers.take(rows, axis=0), asked
+        return Batch(*(torch.from_numpy(array).to(self._network.device) for array in arrays))
 
     def shuffled(self, size: int, rng: np.random.Generator) -> Iterator[Batch]:
         """Batches of `size` strings of any length, epoch after epoch."""
@@ -72,34 +81,29 @@ class Examples:
         groups = (ends - 1) * -(-ends[-1] // tokens) // ends[-1]
         return np.split(order, np.flatnonzero(np.diff(groups)) + 1)
 
-    def recognition(self, network: Network) -> float:
+    def recognition(self) -> float:
         """The share of strings on which the network is right at every position."""
-        return 1 - sum(self._failures(network)) / len(self)
+        return 1 - sum(self._failures()) / len(self)
 
-    def recognised(self, network: Network, share: float) -> bool:
+    def recognised(self, share: float) -> bool:
         """Whether recognition is at least `share`; stops as soon as it cannot be."""
-        totals = accumulate(self._failures(network))
-        return all(1 - failed / len(self) >= share for failed in totals)
+        return all(1 - failed / len(self) >= share for failed in accumulate(self._failures()))
 
     @torch.no_grad()
-    def _failures(self, network: Network) -> Iterator[int]:
-        """Batch by batch, from the longest strings, which fail most often."""
-        for strings in reversed(self._by_length(SCORING_TOKENS, np.arange(len(self)))):
-            batch = self.batch(strings)
-            logits = outputs(network, batch)
-            wrong = (_decide(self.task, logits) != batch.answers).any(-1)
-            yield int(((wrong | logits.isnan().any(-1)) & batch.real).any(-1).sum())
+    def squared_error(self) -> float:
+        """The paper's loss, as a mean over tokens."""
+        batches = list(self._in_order())
+        errors = (
+            self.task.squared_error(self._network(b.tokens), b.answers)[b.asked] for b in batches
+        )
+        return float(torch.cat(list(errors)).mean())
 
+    @torch.no_grad()
+    def _failures(self) -> Iterator[int]:
+        for batch in self._in_order():
+            right = self.task.right(self.task.outputs(self._network(batch.tokens)), batch.answers)
+            yield int((~right & batch.asked).any(-1).sum())
 
-def outputs(network: Network, batch: Batch) -> Float[Tensor, "batch pos output"]:
-    """At the strings' own positions, so without that of any BOS."""
-    if not network.architecture.bos:
-        return network(batch.symbols)
-    bos = network.architecture.symbols + 1
-    return network(torch.nn.functional.pad(batch.symbols, (1, 0), value=bos))[:, 1:]
-
-
-def _decide(task: Task, logits: Tensor) -> Tensor:
-    if task == "next":
-        return logits > 0
-    return logits.argmax(-1, keepdim=True) if task == "status" else logits.round()
+    def _in_order(self) -> Iterator[Batch]:
+        """From the longest strings, which fail most often."""
+        return map(self.batch, reversed(self._by_length(SCORING_TOKENS, np.arange(len(self)))))

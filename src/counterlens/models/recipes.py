@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn import functional
 
-from counterlens.models.examples import Batch, Examples, outputs
+from counterlens.models.examples import Batch, Examples
 from counterlens.models.muon import Muon
 from counterlens.models.network import Network
-from counterlens.options import Recipe, Task
+from counterlens.options import Recipe
 from counterlens.progress import track
 
 PAPER_EPOCHS, PAPER_BATCH, PAPER_RATE = 25, 32, 5e-3
@@ -41,7 +40,7 @@ def paper(
     optimiser = torch.optim.RMSprop(network.parameters.values(), lr=PAPER_RATE, foreach=True)
     for batch in track(islice(examples.shuffled(PAPER_BATCH, rng), steps), "Training", steps):
         optimiser.zero_grad()
-        _squared_error(examples.task, outputs(network, batch), batch).backward()
+        _mean(examples.task.squared_error(network(batch.tokens), batch.answers), batch).backward()
         optimiser.step()
         yield
 
@@ -59,33 +58,13 @@ def fast(
     for cycle, peak in [(steps, 1.0)] if steps else CYCLES:
         for step in track(range(cycle), "Training"):
             batch = next(batches)
-            loss = _cross_entropy(examples.task, outputs(network, batch), batch)
+            loss = _mean(examples.task.loss(network(batch.tokens), batch.answers), batch)
             done = (step + 0.5) / cycle
             optimiser.step(loss, peak * min(done / WARM_UP, 1.0, (1 - done) / COOL_DOWN))
             yield
-        if steps or validation.recognised(network, STOP_AT):
+        if steps or validation.recognised(STOP_AT):
             return
 
 
-def _squared_error(task: Task, logits: Tensor, batch: Batch) -> Tensor:
-    wanted = (
-        functional.one_hot(batch.answers[..., 0].long(), 3) if task == "status" else batch.answers
-    )
-    given = logits if task == "depth" else logits.sigmoid()
-    return _mean(functional.mse_loss(given, wanted.float(), reduction="none"), batch)
-
-
-def _cross_entropy(task: Task, logits: Tensor, batch: Batch) -> Tensor:
-    if task == "depth":  # a number, not a class
-        return _squared_error(task, logits, batch)
-    if task == "status":
-        return _mean(-logits.log_softmax(-1).gather(-1, batch.answers.long()), batch)
-    wanted = batch.answers.float()
-    return _mean(
-        functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none"), batch
-    )
-
-
-def _mean(losses: Float[Tensor, "batch pos output"], batch: Batch) -> Tensor:
-    """Over real tokens only."""
-    return (losses * (batch.real / (batch.real.sum() * losses.shape[-1]))[..., None]).sum()
+def _mean(losses: Float[Tensor, "batch token"], batch: Batch) -> Tensor:
+    return (losses * (batch.asked / batch.asked.sum())).sum()

@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -15,10 +15,13 @@ from counterlens.languages.language import Language
 from counterlens.languages.spec import parse_spec
 from counterlens.models.architecture import initial_weights
 from counterlens.models.assemble import assemble
-from counterlens.options import Checked, Task, check
-from counterlens.subjects import backend
-from counterlens.subjects.backend import Model
-from counterlens.subjects.card import Architecture, Weights, card_of
+from counterlens.options import Checked, TaskName, check
+from counterlens.public import public
+from counterlens.subjects.backend.base import agree
+from counterlens.subjects.backend.choice import lent
+from counterlens.subjects.backend.versions import HookedModel, build, weights_of
+from counterlens.subjects.card import Architecture, Card, History, Source, Weights, card_of
+from counterlens.tasks import TASKS
 
 FORMAT_VERSION = 1
 DESCRIPTION = "model.json"
@@ -29,25 +32,36 @@ SNAPSHOTS = "snapshots.safetensors"
 
 class _Description(Checked):
     format_version: int
-    task: Task
-    source: Literal["trained", "tracr", "imported"]
+    task: TaskName
+    source: Source
     architecture: Architecture
     language: dict[str, Any]
-    details: dict[str, Any]
+    details: History
     sha256: dict[str, str]  # of each tensor file in the folder
 
 
-def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write the model's current weights and all that it remembers, whole or not at all."""
+@public
+def save(model: HookedModel, path: PathLike, *, overwrite: bool = False) -> None:
+    """Write a model folder, whole or not at all.
+
+    A model whose weights have changed since it was made is saved without its recognition rate and
+    training strings, which no longer describe it. One that has changed in any other way is refused.
+
+    Args:
+        model: From `train`, `compile_tracr`, `import_checkpoint` or `load`.
+        path: The folder.
+        overwrite: Replace an earlier model there.
+    """
     card = card_of(model)
     if card is None:
         raise InputError(
             "only a model from train, compile_tracr, import_checkpoint or load can be saved, "
             f"and this {type(model).__name__} is not one"
         )
-    files = {WEIGHTS: backend.weights_of(model)}
+    files = {WEIGHTS: weights_of(model)}
     if misfit := _misfit(files[WEIGHTS], card.architecture):
         raise InputError(f"cannot save a model whose architecture has been changed: {misfit}")
+    _check_outputs(model, card, files[WEIGHTS])
     if card.trained_on is not None:
         files[TRAINED_ON] = {"hashes": torch.from_numpy(card.trained_on.view(np.int64).copy())}
     if card.snapshots:
@@ -63,21 +77,28 @@ def save(model: Model, path: PathLike, *, overwrite: bool = False) -> None:
             source=card.source,
             architecture=card.architecture,
             language=card.language.spec.model_dump(exclude_defaults=True),
-            details=card.details,
+            details=card.history,
             sha256={name: _write(draft / name, tensors) for name, tensors in files.items()},
         )
-        folders.write_json(draft / DESCRIPTION, description.model_dump())
+        folders.write_json(
+            draft / DESCRIPTION, description.model_dump() | {"details": card.details}
+        )
 
 
-def load(path: PathLike) -> Model:
-    """A saved model, in float32 on the CPU. It needs nothing outside its folder."""
+@public
+def load(path: PathLike) -> HookedModel:
+    """Open a model folder of this or any earlier release, in float32 on the CPU.
+
+    Args:
+        path: The folder. The model needs nothing outside it.
+    """
     folder = folders.readable(path)
     record = folders.read_versioned(folder, DESCRIPTION, "model", FORMAT_VERSION)
     damaged = f"{folder / DESCRIPTION} is damaged"
     description = check(_Description, record, damaged)
     language = Language(parse_spec(description.language, f"{damaged}: language"))
     architecture = description.architecture
-    expected = (len(language.alphabet), language.n_logits(description.task))
+    expected = (len(language.alphabet), TASKS[description.task].n_logits(language))
     if (architecture.symbols, architecture.outputs) != expected:
         raise InputError(f"{damaged}: its architecture does not fit its language and task")
 
@@ -96,9 +117,27 @@ def load(path: PathLike) -> Model:
         architecture,
         files[WEIGHTS],
         trained_on=hashes,
-        details=description.details,
+        history=description.details,
         snapshots=_by_step(files.get(SNAPSHOTS, {})),
     )
+
+
+def _check_outputs(model: HookedModel, card: Card, weights: Weights) -> None:
+    """The folder holds only weights, so they alone must give the model's outputs."""
+    architecture, first = card.architecture, next(model.parameters())
+    shape = (8, min(architecture.context, 48))
+    tokens = torch.randint(architecture.symbols, shape, generator=torch.Generator().manual_seed(0))
+    if architecture.bos:
+        tokens[:, 0] = architecture.bos_id
+    reloaded = build(architecture, weights, card.language.alphabet)
+    with lent(model, None):
+        given, expected = model(tokens.to(first.device)).cpu(), reloaded(tokens)
+    if not agree(given, expected, None if first.dtype.itemsize >= 4 else 0.1):
+        raise InputError(
+            "cannot save this model: its weights alone give other outputs than it does, so it "
+            "would load as another model; remove its hooks (model.reset_hooks()), and undo any "
+            "change to its modules, such as another activation function"
+        )
 
 
 def _write(path: Path, tensors: Weights) -> str:

@@ -1,19 +1,22 @@
 """The positive control: a transformer compiled by Tracr, whose counters are known."""
 
 import sys
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from counterlens.exceptions import InputError
+from counterlens.folders import PathLike
+from counterlens.languages import catalog
 from counterlens.languages.factors import bracket_pairs, unlike_a_shuffle
 from counterlens.languages.language import DEFAULT_MAX_LEN, Language
 from counterlens.models.assemble import assemble
-from counterlens.options import Checked, Task, check
-from counterlens.subjects.backend import Model
-from counterlens.subjects.card import Weights, card_of
+from counterlens.options import Checked, from_arguments
+from counterlens.public import public
+from counterlens.subjects.backend.versions import HookedModel
+from counterlens.subjects.card import History, Site, Weights, card_of
 
 # Tracr counts by subtracting numbers near 2 L^2; up to here float32 leaves an error below 0.01.
 MAX_EXACT_LEN = 255
@@ -22,18 +25,29 @@ MAX_DEPTH_COORDINATES = 1024  # pairs x max_len; the weights grow with its squar
 
 
 class _Request(Checked):
-    max_len: int = Field(ge=1)
-    task: Literal["status", "next"]
+    max_len: int = Field(DEFAULT_MAX_LEN, ge=1)
+    task: Literal["status", "next"] = "status"
 
 
+@public
 def compile_tracr(
-    language: Language, *, max_len: int = DEFAULT_MAX_LEN, task: Task = "status"
-) -> Model:
-    """A hooked model that is exact on every string up to `max_len`, illegal ones too.
+    language: Language | PathLike,
+    *,
+    max_len: int = DEFAULT_MAX_LEN,
+    task: Literal["status", "next"] = "status",
+) -> HookedModel:
+    """Compile a transformer whose counters are known, and that is exact on every string.
 
-    Both tasks run one program, and differ only in the unembedding.
+    Args:
+        language: Dyck-1 or a shuffle of Dyck-1s, as a language, its name or its file.
+        max_len: The longest string that it takes.
+        task: "status" (member, prefix or illegal) or "next" (which symbols may follow). Both run
+            one program, and differ only in the unembedding.
     """
-    max_len = check(_Request, {"max_len": max_len, "task": task}, "compile_tracr").max_len
+    request = from_arguments(_Request, locals(), "compile_tracr")
+    language, max_len, task = catalog.language(language), request.max_len, request.task
+    if not isinstance(language, Language):
+        raise InputError("compile_tracr needs a language; text is for pretrained models")
     pairs = compilable_pairs(language, max_len)
     _load_jax()
     from counterlens.models.tracr_program import compile_program
@@ -49,23 +63,23 @@ def compile_tracr(
         architecture,
         weights,
         trained_on=np.empty(0, dtype=np.uint64),
-        details={"counter_sites": sites},
+        history=History(counter_sites=sites),
     )
 
 
-def counter_sites(model: Model) -> pd.DataFrame:
+def counter_sites(model: HookedModel) -> pd.DataFrame:
     """Which coordinates hold each counter of a compiled model, and from which hook on.
 
     `counts` is the openings and the closings so far, and `scalar` is their difference. In
     `one_hot`, the d-th coordinate listed is 1 at depth d.
     """
     card = card_of(model)
-    if card is None or card.source != "tracr":
+    if card is None or not card.history.counter_sites:
         raise InputError(
-            "only a model from compile_tracr has known counter sites; use probe to find "
+            "only an unchanged model from compile_tracr has known counter sites; use probe to find "
             "another model's counters"
         )
-    return pd.DataFrame(card.details["counter_sites"])
+    return pd.DataFrame(site.model_dump() for site in card.history.counter_sites)
 
 
 def compilable_pairs(language: Language, max_len: int) -> list[tuple[int, int]]:
@@ -106,7 +120,7 @@ def _load_jax() -> None:
 
 def _sites(
     place: dict[str, int], weights: Weights, layers: int, counters: int, max_len: int
-) -> list[dict[str, Any]]:
+) -> list[Site]:
     from counterlens.models.tracr_program import variable
 
     forms = {
@@ -124,5 +138,5 @@ def _sites(
                 if weights[f"blocks.{layer}.mlp.W_out"][:, held].any()
             )
             hook = f"blocks.{writer}.hook_resid_post"
-            sites.append({"counter": counter, "form": form, "hook": hook, "coordinates": held})
+            sites.append(Site(counter=counter, form=form, hook=hook, coordinates=held))
     return sites

@@ -12,7 +12,7 @@ from tracr.compiler.assemble import AssembledTransformerModel
 
 from counterlens.languages.machine import STATUS_NAMES
 from counterlens.models.tracr_program import token, variable
-from counterlens.options import Task
+from counterlens.options import TaskName
 from counterlens.subjects.card import Architecture, Weights
 
 
@@ -23,7 +23,7 @@ def coordinates(compiled: AssembledTransformerModel) -> dict[str, int]:
 
 
 def convert(
-    compiled: AssembledTransformerModel, pairs: list[tuple[int, int]], task: Task, max_len: int
+    compiled: AssembledTransformerModel, pairs: list[tuple[int, int]], task: TaskName, max_len: int
 ) -> tuple[Architecture, Weights]:
     config, symbols = compiled.model_config, 2 * len(pairs)
     tokens = [*map(token, range(symbols)), compiling.COMPILER_PAD, compiling.COMPILER_BOS]
@@ -75,7 +75,7 @@ def _block(compiled: AssembledTransformerModel, layer: int) -> Weights:
 
 
 def _unembedding(
-    compiled: AssembledTransformerModel, pairs: list[tuple[int, int]], task: Task
+    compiled: AssembledTransformerModel, pairs: list[tuple[int, int]], task: TaskName
 ) -> Float[Tensor, "width output"]:
     place = coordinates(compiled)
     axes = torch.eye(len(place))

@@ -7,7 +7,7 @@ import numpy as np
 
 from counterlens.languages.corpus import Corpus, String, numbered
 from counterlens.languages.language import DEFAULT_STRINGS, Language
-from counterlens.options import Task
+from counterlens.tasks import Task
 
 MAX_HELD_OUT = 1000
 MIN_TEST = 10
@@ -27,20 +27,21 @@ class Parts(NamedTuple):
 
 
 def gather(
-    language: Language, strings: Iterable[String] | None, task: Task, rng: np.random.Generator
+    language: Language, strings: Iterable[String] | int | None, task: Task, rng: np.random.Generator
 ) -> Corpus:
-    """The user's strings as they are, or else a sample."""
-    if strings is not None:
+    """The user's strings as they are, or else a sample, of as many as `strings` says."""
+    if strings is not None and not isinstance(strings, int):
         corpus = language.encode(strings)
-        if task != "status":
+        if not task.takes_illegal:
             language.trace(corpus, numbered)
         return corpus
-    corpus = language.encode(language.sample_up_to(DEFAULT_STRINGS, seed=rng))
-    if task != "status":
+    count = DEFAULT_STRINGS if strings is None else strings
+    corpus = language.encode(language.sample_up_to(count, seed=rng))
+    if not task.takes_illegal:
         return corpus
     # A language with few members still has many ways to go wrong.
-    repeated = corpus.select(np.arange(DEFAULT_STRINGS) % len(corpus))
-    return language.with_mistakes(repeated, rng)
+    repeated = corpus.select(np.arange(count) % len(corpus))
+    return task.strings(language, repeated, rng)
 
 
 def split(corpus: Corpus, rng: np.random.Generator) -> Parts:

@@ -8,7 +8,8 @@ import pandas as pd
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Plot, Spec
 from counterlens.plots.view import Slice, View, matching
-from counterlens.plots.wording import counted, number, short_hook
+from counterlens.plots.wording import counted, number
+from counterlens.subjects.backend.names import short_name
 
 _GROUPINGS = {
     "depth": "depth",
@@ -121,7 +122,7 @@ def strings(view: View) -> list[Panel]:
         cells = np.array([truth, *(row.split(" ") for row in rows["decoded"])], dtype=object)
         wrong = pd.DataFrame(0.8 * (cells != cells[0]))
         cells[0] = [f"<b>{depth}</b>" for depth in truth]
-        labels = ["true depth", *map(short_hook, rows["hook"])]
+        labels = ["true depth", *map(short_name, rows["hook"])]
         texts = pd.DataFrame(cells, index=labels, columns=tokens, dtype=object)
         plot = marks.grid(wrong, texts, part.colour, cell_width=18)
         on_top = plot.xaxis | {"side": "top", "tickfont": {"family": "monospace", "size": 14}}

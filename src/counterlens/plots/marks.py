@@ -8,7 +8,8 @@ import pandas as pd
 from plotly.colors import hex_to_rgb
 
 from counterlens.plots.panel import INK, Plot, Spec
-from counterlens.plots.wording import BASELINES, literal, number, short_hook
+from counterlens.plots.wording import BASELINES, literal, number
+from counterlens.subjects.backend.names import short_name
 
 GREY = "#737d87"
 # Baselines are grey and dashed; the markers tell them apart where a line has a single point.
@@ -105,7 +106,7 @@ def named_axis(labels: Sequence[object], title: str = "", most: int = _MOST_TICK
 
 
 def hook_axis(hooks: Iterable[str]) -> Spec:
-    labels = [short_hook(hook) for hook in hooks]
+    labels = [short_name(hook) for hook in hooks]
     # Plotly turns labels only once they overlap, and by then they have run together.
     angle = None if len(labels) <= 7 else -45 if len(labels) <= 15 else -90
     return named_axis(labels, "hook, in running order") | {"tickangle": angle}

@@ -12,8 +12,8 @@ from counterlens.plots import sentences, tables
 from counterlens.plots.panel import TEMPLATE, Panel
 from counterlens.plots.sections import sections
 from counterlens.plots.view import FILTERS, View
+from counterlens.results.csv import to_csv
 from counterlens.results.result import Result
-from counterlens.results.tables import to_csv
 
 _MOST_ROWS_SHOWN = 2000
 

@@ -10,10 +10,10 @@ from counterlens.plots.wording import (
     UNITS,
     number,
     probe_size,
-    short_hook,
     verdict,
     with_interval,
 )
+from counterlens.subjects.backend.names import short_name
 
 _TICKS = {"yes": " ✓", "no": "", CANNOT_TELL: " ?"}
 
@@ -36,7 +36,7 @@ def by_counter(view: View) -> list[Panel]:
         ticks = [_TICKS[verdict(readable)] for readable in rows["readable"]]
         texts = rows["score"].map(lambda score: number(score, 2)) + ticks
         shades, texts, details = (
-            marks.spread(rows, "hook", "counter", cells).rename(index=short_hook)
+            marks.spread(rows, "hook", "counter", cells).rename(index=short_name)
             for cells in (rows["score"], texts, _details(rows))
         )
         plot = marks.grid(shades, texts, part.colour, details=details, across="counter")
@@ -71,7 +71,7 @@ def by_target(view: View) -> list[Panel]:
         rows = part.rows.dropna(subset="r2").drop_duplicates(["hook", "target"])
         if rows["target"].nunique() < 2:
             continue
-        r2 = marks.spread(rows, "hook", "target", rows["r2"]).rename(index=short_hook)
+        r2 = marks.spread(rows, "hook", "target", rows["r2"]).rename(index=short_name)
         ranks = r2.round(2).rank(axis=1, ascending=False, method="min")
         texts = r2.map(lambda value: number(value, 2)) + ranks.map(_rank)
         texts = texts.mask(ranks == 1, "<b>" + texts + "</b>")

@@ -18,7 +18,7 @@ from counterlens.plots.wording import (
     with_interval,
 )
 from counterlens.results.result import Result
-from counterlens.results.tables import MARGIN
+from counterlens.results.verdicts import MARGIN
 
 Row = Mapping[str, Any]
 _MOST_NAMES = 4

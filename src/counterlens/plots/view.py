@@ -10,7 +10,6 @@ import pandas as pd
 
 from counterlens.plots.panel import Panel, Plot
 from counterlens.plots.wording import PUBLISHED, UNITS, probe_size, setting
-from counterlens.results.headlines import headlines
 from counterlens.results.result import Result
 
 # Okabe and Ito's palette, then Tol's muted one: both are safe for colour-blind readers.
@@ -107,7 +106,7 @@ class View:
 
     @cached_property
     def headlines(self) -> pd.DataFrame:
-        return matching(headlines(self.result), self.where)
+        return matching(self.result.verdicts, self.where)
 
     @cached_property
     def colours(self) -> dict[str, str]:

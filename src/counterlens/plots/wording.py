@@ -1,7 +1,6 @@
 """How numbers, hooks, probes and verdicts are written, in figures and on the page alike."""
 
 import html
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -38,11 +37,6 @@ def with_interval(row: Any, column: str = "score") -> str:
 
 def verdict(value: Any) -> str:
     return CANNOT_TELL if pd.isna(value) else "yes" if value else "no"
-
-
-def short_hook(hook: str) -> str:
-    """blocks.0.hook_resid_mid is "0 mid"; other hooks lose only their boilerplate."""
-    return re.sub(r"^blocks\.(\d+)\.(hook_resid_)?", r"\1 ", hook).replace("hook_", "")
 
 
 def probe_size(layers: int) -> str:

@@ -9,24 +9,29 @@ from jaxtyping import Float, Shaped
 from torch import Tensor, nn
 
 from counterlens.exceptions import InputError
+from counterlens.precision import full_precision
 from counterlens.probes.probe import Probe
 
 
 class Lens(nn.Module):
-    """Activations as their hook gives them -> the target's value at each position."""
+    """Activations as their hook gives them -> the target's value at each position.
 
-    def __init__(self, probe: Probe, shape: Sequence[int]) -> None:
+    For a target with named classes, the value is an index into `names`.
+    """
+
+    def __init__(self, probe: Probe, shape: Sequence[int], names: Sequence[str] = ()) -> None:
         super().__init__()
-        self.probe, self.shape = probe, tuple(shape)
+        self.probe, self.shape, self.names = probe, tuple(shape), tuple(names)
 
     def forward(self, activations: Float[Tensor, "*batch feature"]) -> Shaped[Tensor, " *batch"]:
         axes = len(self.shape)
-        if activations.shape[-axes:] != self.shape:
+        if activations.shape[activations.ndim - axes :] != self.shape:
             raise InputError(
                 f"this lens reads activations that end in the shape {self.shape}, "
                 f"and was given {tuple(activations.shape)}"
             )
-        return self.probe(activations.flatten(-axes) if axes else activations[..., None])
+        with full_precision():
+            return self.probe(activations.flatten(-axes) if axes else activations[..., None])
 
 
 @dataclass(frozen=True)

@@ -1,56 +1,105 @@
-"""Turning a model's logits into answers that can be compared with `Language.answers`."""
+"""From a model's own logits to the outputs that a task is judged on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 from torch import Tensor
 
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
-from counterlens.options import Task
-from counterlens.subjects.card import card_of
+from counterlens.options import TaskName
+from counterlens.tasks import TASKS, LanguageModel, Next, Task
 
 Logits = Float[Tensor, "batch pos logit"]
-Answers = Shaped[Tensor, "batch pos output"]
-Decoder = Callable[[Logits], Answers]
+Outputs = Float[Tensor, "batch pos output"]
+_FEW_LOGITS = 64
 
 
-def make_decoder(
-    model: Any, language: Language, task: Task, readout: Any, ids: tuple[int, ...]
-) -> Decoder | None:
-    """None where nobody has said what the logits mean for this language."""
-    card = card_of(model)
-    if callable(readout):
-        return lambda logits: _checked(readout(logits), logits, language, task)
-    if readout is None:
-        same_outputs = card is not None and (
-            card.language.alphabet == language.alphabet
-            and card.language.n_logits(task) == language.n_logits(task)
-        )
-        return (lambda logits: decide(task, logits)) if same_outputs else None
-    n_logits = model.cfg.d_vocab_out if model.cfg.d_vocab_out > 0 else model.cfg.d_vocab
-    if task == "next":
+@dataclass(frozen=True)
+class Readout:
+    task: Task | None
+    """None where nobody has said what the logits mean. They can be compared, but not judged."""
+    outputs: Callable[[Logits], Outputs]
+    symbol_blocks: tuple[int, ...] = ()
+    """The outputs at which a run of one for each symbol, in the alphabet's order, starts."""
+
+
+def make_readout(
+    language: Language,
+    task_name: TaskName,
+    how: Any,
+    ids: Sequence[int],
+    end: int | None,
+    n_logits: int,
+) -> Readout:
+    """`how` is a Subject's readout, and `ids` are the token ids of the language's symbols."""
+    task = TASKS[task_name]
+    if task_name in ("next", "lm"):
+        if how == "softmax" or (task_name == "lm" and how is None):
+            return _language_model(language, ids, end, n_logits)
+        task = TASKS["next"]
+    if callable(how):
+        outputs = partial(_by_function, how, task, task.n_logits(language))
+        return Readout(task, outputs, (0,) if isinstance(task, Next) else ())
+    if isinstance(task, Next):
         columns = _symbol_columns(n_logits, ids)
-        if readout == "sigmoid":
-            return lambda logits: decide(task, logits[..., columns])
-        return lambda logits: logits.float().softmax(dim=-1)[..., columns] > readout
-    if readout != "sigmoid" or n_logits != language.n_logits(task):
+        if isinstance(how, float):
+            return Readout(
+                Next(threshold=how), lambda logits: logits.softmax(-1)[..., columns], (0,)
+            )
+        return Readout(task, lambda logits: task.outputs(logits[..., columns]), (0,))
+    if task.per_string and n_logits == 1 and not isinstance(how, float):
+        return Readout(task, lambda logit: task.outputs(torch.cat([0 * logit, logit], -1)))
+    if isinstance(how, float) or n_logits != task.n_logits(language):
         raise InputError(
-            f"readout={readout!r} cannot read the {task} task from {n_logits} logits; 'sigmoid' "
-            f"reads {language.n_logits(task)}, and a function can read any"
+            f"readout={how!r} cannot read the {task_name} task from {n_logits} logits; the task "
+            f"has {task.n_logits(language)}, and a function as the readout can read any number"
         )
-    return lambda logits: decide(task, logits)
+    return Readout(task, task.outputs)
 
 
-def decide(task: Task, logits: Logits) -> Answers:
-    if task == "next":
-        return logits > 0
-    return logits.argmax(dim=-1, keepdim=True) if task == "status" else logits.round().int()
+def unknown_readout(ids: Sequence[int], n_logits: int) -> Readout:
+    """The logits as probabilities in both of the usual senses, since either may be the model's."""
+    symbols: list[int] = []
+    with suppress(InputError, ValueError):  # the logits need not be one for each symbol
+        symbols = _symbol_columns(n_logits, ids)
+    others = [column for column in range(min(n_logits, _FEW_LOGITS)) if column not in symbols]
+    columns = symbols if symbols and n_logits > _FEW_LOGITS else symbols + others
+
+    def outputs(logits: Logits) -> Outputs:
+        chosen = logits[..., columns]
+        return torch.cat(
+            [(chosen - logits.logsumexp(-1, keepdim=True)).exp(), chosen.sigmoid()], -1
+        )
+
+    return Readout(None, outputs, (0, len(columns)) if symbols else ())
 
 
-def _symbol_columns(n_logits: int, ids: tuple[int, ...]) -> list[int]:
+def _language_model(
+    language: Language, ids: Sequence[int], end: int | None, n_logits: int
+) -> Readout:
+    if end is not None and (end in ids or end >= n_logits):
+        raise InputError(
+            f"its end token, {end}, must be one of its {n_logits} logits and not a symbol's"
+        )
+    columns = _symbol_columns(n_logits, ids) if end is None else [*ids, end]
+    if max(columns) >= n_logits:
+        raise InputError(f"it has {n_logits} logits, so none is that of the token {max(columns)}")
+
+    def outputs(logits: Logits) -> Outputs:
+        known = (logits[..., columns] - logits.logsumexp(-1, keepdim=True)).exp()
+        known = torch.nn.functional.pad(known, (0, len(language.alphabet) + 1 - len(columns)))
+        return torch.cat([known, (1 - known.sum(-1, keepdim=True)).clamp(min=0)], -1)
+
+    return Readout(LanguageModel(scores_end=end is not None), outputs, (0,))
+
+
+def _symbol_columns(n_logits: int, ids: Sequence[int]) -> list[int]:
     in_order = list(range(len(ids)))
     by_id_fits = max(ids) < n_logits
     if n_logits == len(ids) and (not by_id_fits or list(ids) == in_order):
@@ -58,19 +107,24 @@ def _symbol_columns(n_logits: int, ids: tuple[int, ...]) -> list[int]:
     if n_logits != len(ids) and by_id_fits:
         return list(ids)
     raise InputError(
-        f"cannot tell which of the model's {n_logits} logits belong to the token ids {ids}; "
+        f"cannot tell which of its {n_logits} logits belong to the token ids {tuple(ids)}; "
         "give a function as the readout"
     )
 
 
-def _checked(answers: Any, logits: Logits, language: Language, task: Task) -> Answers:
-    answers = torch.as_tensor(answers, device=logits.device)
-    if answers.ndim == 2:
-        answers = answers[..., None]
-    wanted = (*logits.shape[:2], 1 if task == "status" else language.n_logits(task))
-    if answers.shape != wanted or answers.is_floating_point():
+def _by_function(
+    function: Callable[..., Any], task: Task, n_logits: int, logits: Logits
+) -> Outputs:
+    given = logits[:, 0] if task.per_string else logits
+    answers = torch.as_tensor(function(given), device=logits.device)
+    shape = (*given.shape[:-1], *(() if task.classes else (n_logits,)))
+    if answers.shape not in (shape, (*shape, 1), shape[:-1] if n_logits == 1 else shape):
+        wrong = f"shape {tuple(answers.shape)}"
+    else:
+        wrong = str(answers.dtype) if answers.is_floating_point() else ""
+    if wrong:
         raise InputError(
-            f"the readout gave {answers.dtype} of shape {tuple(answers.shape)}; the {task} task "
-            f"needs {'booleans' if task == 'next' else 'integers'} of shape {wanted}"
+            f"the readout gave {wrong}; the {task.name} task needs booleans or integers of shape "
+            f"{shape}"
         )
-    return answers.bool() if task == "next" else answers
+    return task.wanted(answers.reshape(*logits.shape[:2], -1))

@@ -1,114 +1,130 @@
-"""A record of how to talk to a model, and lending that model to an analysis."""
+"""A user's record of how to talk to a model."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import BeforeValidator, Field
 
-from counterlens.exceptions import InputError, suggest
-from counterlens.languages.language import Language
-from counterlens.options import Task
-from counterlens.subjects.card import card_of
-from counterlens.subjects.reader import Reader
-from counterlens.subjects.readout import make_decoder
-from counterlens.subjects.vocabulary import default_prefix, padding_id, symbol_ids
+from counterlens.exceptions import InputError
+from counterlens.folders import PathLike, as_path
+from counterlens.languages.corpus import String
+from counterlens.options import Checked, NotEmpty, Several, TaskName, check, plain
+from counterlens.subjects.backend.huggingface import load_pretrained
+
+Untrained = torch.nn.Module | Sequence[torch.nn.Module] | Callable[[int], torch.nn.Module]
+_Ids = Annotated[
+    tuple[Annotated[int, Field(ge=0)], ...],
+    BeforeValidator(lambda ids: (ids,) if isinstance(ids, int) else ids),
+]
+
+
+class _PlainFields(Checked):
+    vocab: dict[str, int] | None
+    prefix: _Ids | None
+    suffix: _Ids | None
+    task: TaskName | None
+    answer_at: int
+    hooks: Annotated[tuple[str, ...], Several, NotEmpty] | None
+    name: Annotated[str, NotEmpty] | None
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """Anyone's TransformerLens model.
+    """Anyone's model, with what counterlens cannot find out about it alone.
 
-    `vocab` maps symbols to token ids (default: the model's tokenizer), and `prefix` is the ids put
-    first, such as a BOS. `readout` turns logits into answers to `task`: "sigmoid", a threshold on
-    the softmax, or a function of logits [batch, pos, out]. `untrained` replaces the freshly
-    initialised twin. A model made by counterlens brings its own BOS, task and readout.
+    A model made by counterlens brings its own vocabulary, BOS, task and readout.
+
+    Args:
+        model: A TransformerLens model, a Hugging Face causal language model or its folder or name,
+            or any torch module from ids [batch, pos] to logits.
+        vocab: A token id for each symbol. By default the tokenizer's, a symbol at a time.
+        prefix: Ids before every string. By default the BOS that the bare model would get; () is
+            none.
+        suffix: Ids after every string. For a language model, the first is its end token.
+        task: What the logits answer: "next" (the default), "lm", "accept", "status" or "depth".
+        readout: How logits become answers: "softmax", "sigmoid", a threshold on the softmax, or a
+            function of the logits. Without one there is no recognition rate.
+        answer_at: For "accept", the index among the ids at which the answer is read.
+        hooks: Where to probe and edit by default. For a plain module, the names of submodules.
+        untrained: A function from a seed to a fresh model, or models that were never trained.
+        trained_on: Its training strings. Without them, no string is called unseen.
+        tokenizer: A Hugging Face tokenizer, if the model does not bring its own.
+        name: The `model` column of results.
     """
 
     model: Any
     _: KW_ONLY
     vocab: Mapping[str, int] | None = None
-    prefix: Sequence[int] = ()
-    task: Task = "next"
-    readout: Literal["sigmoid"] | float | Callable[[torch.Tensor], torch.Tensor] | None = None
-    untrained: Any = None
+    prefix: Sequence[int] | None = None
+    suffix: Sequence[int] | None = None
+    task: TaskName | None = None
+    readout: Literal["sigmoid", "softmax"] | float | Callable[..., Any] | None = None
+    answer_at: int = -1
+    hooks: Sequence[str] | None = None
+    untrained: Untrained | None = None
+    trained_on: Iterable[String] | None = None
+    tokenizer: Any = None
     name: str | None = None
 
     def __post_init__(self) -> None:
-        for model in (self.model, *([] if self.untrained is None else [self.untrained])):
-            if not (isinstance(model, torch.nn.Module) and hasattr(model, "hook_dict")):
-                raise InputError(f"a {type(model).__name__} is not a TransformerLens model")
-        if self.task not in get_args(Task):
+        given = {name: plain(getattr(self, name)) for name in _PlainFields.model_fields}
+        tidy = dict(check(_PlainFields, given, "Subject"))
+        tidy["readout"] = _checked_readout(self.readout)
+        tidy["untrained"] = _checked_untrained(self.untrained)
+        if isinstance(self.trained_on, str) or not isinstance(self.trained_on, Iterable | None):
             raise InputError(
-                f"there is no task {self.task!r}; {suggest(self.task, get_args(Task))}"
+                f"Subject: trained_on={self.trained_on!r:.60} must be a list of strings"
             )
-        is_threshold = isinstance(self.readout, float) and 0 < self.readout < 1
-        if not (self.readout in (None, "sigmoid") or is_threshold or callable(self.readout)):
-            raise InputError(
-                f"readout={self.readout!r} must be 'sigmoid', a threshold between 0 and 1 on the "
-                "softmax, or a function"
-            )
+        tidy["trained_on"] = None if self.trained_on is None else tuple(self.trained_on)
+        if self.tokenizer is not None and not hasattr(self.tokenizer, "get_vocab"):
+            raise InputError(f"Subject: {self.tokenizer!r:.60} is not a Hugging Face tokenizer")
+        tidy["model"] = _checked_model(self.model)
+        for name, value in tidy.items():
+            object.__setattr__(self, name, value)
 
 
-def as_subject(model: Any) -> Subject:
-    """A bare model takes the BOS that TransformerLens would give it."""
-    if isinstance(model, Subject):
-        return model
-    return Subject(model, prefix=default_prefix(Subject(model).model))
+def _checked_model(model: Any) -> torch.nn.Module:
+    if isinstance(model, str | os.PathLike):
+        return _load(model)
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(
+            f"a {type(model).__name__} is not a model; give a TransformerLens model, a Hugging "
+            "Face model or any torch module"
+        )
+    return model
 
 
-def reader_for(model: Any, language: Language, device: str = "cpu") -> Reader:
-    """A checked reader. Run it inside `lent`."""
-    if not isinstance(language, Language):
-        raise InputError(f"{language!r:.60} is not a language; make one with counterlens.language")
-    subject = as_subject(model)
-    card = card_of(subject.model)
-    ids = symbol_ids(subject.model, language, subject.vocab)
-    own_readout = card is not None and subject.readout is None
-    task = card.task if card and own_readout else subject.task
-    return Reader(
-        model=subject.model,
-        language=language,
-        task=task,
-        name=subject.name or (card.source if card else str(subject.model.cfg.model_name)),
-        ids=ids,
-        prefix=tuple(subject.prefix) or (default_prefix(subject.model) if card else ()),
-        pad=padding_id(subject.model),
-        decoder=make_decoder(subject.model, language, task, subject.readout, ids),
-        device=check_device(device),
+def _load(name: PathLike) -> torch.nn.Module:
+    folder = as_path(name)
+    if (folder / "model.json").exists():
+        raise InputError(f"{name} is a counterlens model folder; open it with load({str(name)!r})")
+    return load_pretrained(str(folder if folder.exists() else name))
+
+
+def _checked_readout(readout: Any) -> Any:
+    if readout is None or callable(readout):
+        return readout
+    value = plain(readout)
+    if value in ("sigmoid", "softmax") or (isinstance(value, float) and 0 < value < 1):
+        return value
+    raise InputError(
+        f"Subject: readout={readout!r:.60} must be 'softmax', 'sigmoid', a threshold between 0 "
+        "and 1 on the softmax, or a function"
     )
 
 
-@contextmanager
-def bind(model: Any, language: Language, device: str = "cpu") -> Iterator[Reader]:
-    reader = reader_for(model, language, device)
-    with lent(reader):
-        yield reader
-
-
-@contextmanager
-def lent(reader: Reader) -> Iterator[None]:
-    """The model in eval mode on the reader's device, and afterwards as it was found."""
-    model = reader.model
-    modes = [(module, module.training) for module in model.modules()]
-    home, configured = next(model.parameters()).device, model.cfg.device
-    try:
-        model.eval()
-        if home != reader.device:
-            model.to(reader.device)
-        with torch.no_grad():
-            yield
-    finally:
-        if home != reader.device:
-            model.to(home)
-            model.cfg.device = configured
-        for module, training in modes:
-            module.training = training
-
-
-def check_device(device: str) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError) as error:  # torch asserts when built without CUDA
-        raise InputError(f"device {device!r} cannot be used here: {error}") from None
+def _checked_untrained(untrained: Any) -> Any:
+    if isinstance(untrained, torch.nn.Module):
+        return (untrained,)
+    if untrained is None or callable(untrained):
+        return untrained
+    models = tuple(untrained) if isinstance(untrained, Iterable) else ()
+    if not models or not all(isinstance(model, torch.nn.Module) for model in models):
+        raise InputError(
+            f"Subject: untrained={untrained!r:.60} must be a model, a list of models, or a "
+            "function from a seed to a fresh model"
+        )
+    return models

@@ -1,155 +1,174 @@
 """One of `intervene`'s edits as a hook function, for a user's own `run_with_hooks`."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import numpy as np
 import torch
-from jaxtyping import Int
 from pydantic import Field, FiniteFloat
 from torch import Tensor
 
-from counterlens.analysis.causal.directions import Design
+from counterlens.analysis.causal.design import Design
 from counterlens.analysis.causal.editor import Editor
-from counterlens.analysis.causal.study import Activations, plan_study
-from counterlens.analysis.inputs import pick_counters
+from counterlens.analysis.causal.sample import EditSample, Values
+from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
+from counterlens.analysis.split import Indices
 from counterlens.exceptions import InputError
-from counterlens.languages.corpus import Corpus, String
+from counterlens.languages.corpus import String
 from counterlens.languages.language import Language
-from counterlens.options import CausalTarget, Computed, Method, check
-from counterlens.subjects import backend
-from counterlens.subjects.collect import collect
-from counterlens.subjects.reader import Reader
-from counterlens.subjects.subject import bind
+from counterlens.languages.trace import Trace
+from counterlens.options import Computed, Method, from_arguments
+from counterlens.precision import full_precision
+from counterlens.public import public
+from counterlens.subjects.backend.generation import tokens_before
+from counterlens.subjects.backend.transformer import check_one_function_edits
 
-Positions = Int[np.ndarray, " edited"]
-HookFunction = Callable[..., Tensor]
+Deltas = Callable[[Indices, Values], Values]  # from positions and their activations
 
 
 class _Request(Computed):
     hook: str
-    method: Method
-    target: CausalTarget
-    counter: int
-    position: int | None = Field(ge=0)
-    by: FiniteFloat
+    method: Method = "steer"
+    target: Literal["nonzero", "depth"] = "depth"
+    counter: int = 0
+    position: int | None = Field(None, ge=0)
+    by: FiniteFloat = 1
 
 
+@public
 def edit(
     model: Any,
-    language: Language,
-    strings: Iterable[String] | None = None,
+    language: AnyLanguage,
+    strings: Strings = None,
     *,
     hook: str,
     method: Method = "steer",
-    target: CausalTarget = "depth",
+    target: Literal["nonzero", "depth"] = "depth",
     counter: int = 0,
     position: int | None = None,
     by: float = 1,
     on: String | None = None,
     donor: String | None = None,
     seed: int = 0,
-    device: str = "cpu",
-) -> HookFunction:
+    device: str | torch.device | None = None,
+) -> Callable[..., Tensor]:
     """The edit that `intervene` fits from these strings and seed, as a function for `hook`.
 
-    It edits the token at `position`, counted from 0 without any BOS, or else every position that
-    it can. `steer` adds `by` to the target: depth steps, or 1 and -1 for nonzero. `swap` takes the
-    counter from the string `donor`. It and `erase` need `on`, the string that they will run on.
+    The function takes activations [batch, pos, ...] and returns the edited ones. Under a key-value
+    cache it edits the same tokens as in a whole run.
+
+    Args:
+        model: A model or a Subject with an answer at each token.
+        language: A language, its name or its file.
+        strings: The strings to fit on, or how many to sample.
+        hook: The name of one hook.
+        method: "steer" adds `by` to the target, "swap" takes it from `donor`, "erase" removes it.
+        target: "depth", or "nonzero" for whether the counter is above zero.
+        counter: Numbered from 0.
+        position: The token to edit, from 0 and without any BOS; by default all that can be edited.
+        by: For "steer": steps of depth, or 1 and -1 for "nonzero".
+        on: The string that the hook will run on; "swap" and "erase" need it.
+        donor: For "swap": the string to take the counter from, where its token is the same.
+        seed: Sets the sample and the split.
+        device: Where the model runs while the edit is fitted; where it is, by default.
     """
-    given = {"hook": hook, "method": method, "target": target, "counter": counter}
-    check(
-        _Request, {**given, "position": position, "by": by, "seed": seed, "device": device}, "edit"
-    )
-    if method != "steer" and on is None:
+    request = from_arguments(_Request, locals(), "edit")
+    if request.method != "steer" and on is None:
         raise InputError(f"edit: {method} needs on=, the string that it will run on")
-    if (method == "swap") != (donor is not None):
+    if (request.method == "swap") != (donor is not None):
         raise InputError("edit: donor= goes with method='swap', which needs it")
-    if method != "steer" and by != 1:
+    if request.method != "steer" and request.by != 1:
         raise InputError(f"edit: by= is the size of a steer, and means nothing to {method}")
-    with bind(model, language, device) as reader:
-        reader.resolve_hooks([hook])
-        if backend.stream_goes_round(reader.model, hook):
-            raise InputError(
-                f"edit: on this model {hook} is only the MLP's input, so one hook there cannot "
-                f"edit the stream; edit {hook.replace('resid_mid', 'attn_out')}"
-            )
-        pick_counters(language, [counter])
-        ours, theirs = (
-            _encode(reader, on, "on", position),
-            _encode(reader, donor, "donor", position),
+    with examinee(model, language, strings, request) as found:
+        if found.model.hooks([request.hook]) != [request.hook]:
+            raise InputError(f"edit takes the name of one hook, and {hook!r} is a pattern")
+        check_one_function_edits(found.model.backend, request.hook)
+        found.counters([request.counter])
+        ours = None if on is None else _traced(found, on, "on", request.position)
+        theirs = None if donor is None else _traced(found, donor, "donor", request.position)
+        deltas, positions = _fit(found, request, ours, theirs)
+    length = len(ours.corpus.symbols) + len(found.model.suffix) if ours else None
+    return _as_hook(deltas, positions, len(found.model.prefix), length, request.position)
+
+
+def _fit(
+    found: Examinee, request: _Request, ours: Trace | None, theirs: Trace | None
+) -> tuple[Deltas, Indices]:
+    """The edit, and the positions at which it applies."""
+    hook, counter, target = request.hook, request.counter, request.target
+    if not isinstance(found.language, Language) or found.model.answers_per_string:
+        raise InputError("edit needs a language, and a model that answers at each token")
+    sample = EditSample(found)
+    design = Design(sample.fitted)
+    editor = Editor(design, found.recording.one(sample.fitted_rows, hook).cpu())
+    every = (
+        ours.corpus.positions
+        if ours
+        else np.arange(max(design.trace.corpus.lengths.max(), (request.position or 0) + 1))
+    )
+    positions = every if request.position is None else np.array([request.position])
+    if request.method == "erase" and ours:
+        eraser = editor.eraser(
+            design.concept(counter, target, from_the_right=not found.model.backend.causal)
         )
-        design = Design(plan_study(reader, strings, seed).fitted)
-        editor = Editor(design, hook, _activations(reader, design.strings.corpus, hook))
-        donated = _activations(reader, theirs, hook) if theirs else torch.empty(0)
+        cells = design.cells_of(ours)
+        return lambda at, values: editor.erase(eraser, cells[at], values), positions
 
-    regression = design.regression(counter, target)
-    positions = ours.positions if ours else np.arange(design.n_positions)
-    if position is not None:
-        positions = np.array([position])
-    if method != "erase":
-        positions = positions[regression.covers(positions)]
-        if not len(positions):
-            place = "any position" if position is None else f"position {position}"
-            raise InputError(
-                f"edit: counter {counter} has no {target} direction at {place}: in these strings "
-                "it does not vary there once the token and the other counters are fixed"
-            )
-    if ours and theirs:
-        positions = positions[positions < len(theirs.symbols)]
-        positions = positions[ours.symbols[positions] == theirs.symbols[positions]]
-        if not len(positions):
-            raise InputError(
-                "edit: swap needs on= and donor= to have the same token where it edits"
-            )
-    eraser = editor.eraser(counter, target) if method == "erase" else None
-
-    def deltas(at: Positions, activations: Activations) -> Activations:
-        if ours and eraser:
-            return editor.erase(eraser, at, ours.symbols[at], activations)
-        if theirs:
-            return editor.swap(regression, at, donated[at] - activations)
-        return editor.steer(regression, at, np.full(len(at), by))
-
-    length = len(ours.symbols) if ours else None
-    return _as_hook(deltas, positions, reader.offset, length, position)
+    strata = design.strata_of(ours) if ours else design.strata_at(every, counter, target)
+    positions = positions[design.determined(counter, target)[strata[positions]]]
+    if not len(positions):
+        place = "any position" if request.position is None else f"position {request.position}"
+        raise InputError(
+            f"edit: counter {counter} has no {target} direction at {place}: in these strings "
+            "it does not vary there once the token and the other counters are fixed"
+        )
+    if not (ours and theirs):
+        return lambda at, _: editor.steer(
+            counter, target, strata[at], np.full(len(at), request.by)
+        ), positions
+    positions = positions[positions < len(theirs.corpus.symbols)]
+    positions = positions[ours.corpus.symbols[positions] == theirs.corpus.symbols[positions]]
+    if not len(positions):
+        raise InputError("edit: swap needs on= and donor= to have the same token where it edits")
+    donated = found.model.collect(theirs.corpus, [hook])[hook].cpu()
+    return lambda at, values: editor.swap(
+        counter, target, strata[at], donated[at] - values
+    ), positions
 
 
 def _as_hook(
-    deltas: Callable[[Positions, Activations], Activations],
-    positions: Positions,
-    offset: int,
-    length: int | None,
-    position: int | None,
-) -> HookFunction:
+    deltas: Deltas, positions: Indices, offset: int, length: int | None, position: int | None
+) -> Callable[..., Tensor]:
     def apply(activations: Tensor, hook: Any = None) -> Tensor:
-        tokens = activations.shape[1] - offset
-        if length not in (None, tokens) or (position or 0) >= tokens:
+        cached = tokens_before(activations.shape[1])
+        first = (cached or 0) - offset
+        end = first + activations.shape[1]
+        # Under a cache, the tokens that the edit was made for may be still to come.
+        too_short = cached is None and ((position or 0) >= end or (length or 0) > end)
+        if too_short or end > (length or end):
             made_for = f"position {position}" if length is None else f"a string of {length} tokens"
-            raise InputError(f"this edit was made for {made_for}, and was run on {tokens} tokens")
-        at = positions[positions < tokens]
+            raise InputError(f"this edit was made for {made_for}, and was run on {end} tokens")
+        at = positions[(first <= positions) & (positions < end)]
+        if not len(at):
+            return activations
         edited = activations.flatten(2).clone()
-        ours = edited[:, at + offset]
-        added = deltas(np.tile(at, len(ours)), ours.detach().flatten(0, 1).float().cpu())
-        edited[:, at + offset] = (ours + added.view(ours.shape).to(ours.device)).to(ours.dtype)
+        ours = edited[:, at - first]
+        with full_precision():
+            added = deltas(np.tile(at, len(ours)), ours.detach().flatten(0, 1).float().cpu())
+        edited[:, at - first] = (ours + added.view(ours.shape).to(ours.device)).to(ours.dtype)
         return edited.view(activations.shape)
 
     return apply
 
 
-def _encode(
-    reader: Reader, string: String | None, name: str, position: int | None
-) -> Corpus | None:
-    if string is None:
+def _traced(found: Examinee, string: String, name: str, position: int | None) -> Trace | None:
+    language = found.language
+    if not isinstance(language, Language):
         return None
-    corpus = reader.language.encode([string], lambda _: f"edit: {name}={string!r:.60}")
-    if (length := len(corpus.symbols)) > reader.max_len:
-        raise InputError(f"edit: {name}= has {length} tokens, and the model takes {reader.max_len}")
+    corpus = language.encode([string], lambda _: f"edit: {name}={string!r:.60}")
+    length, most = len(corpus.symbols), found.model.max_len
+    if most is not None and length > most:
+        raise InputError(f"edit: {name}= has {length} tokens, and the model takes {most}")
     if position is not None and position >= length:
         raise InputError(f"edit: position {position} is past the {length} tokens of {name}=")
-    return corpus
-
-
-def _activations(reader: Reader, corpus: Corpus, hook: str) -> Activations:
-    ((_, activations),) = collect(reader, corpus, [hook])
-    return activations.cpu()
+    return language.trace(corpus, None)

@@ -1,6 +1,6 @@
 """How a counter is updated: what each attention head writes, attends to and is needed for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,137 +9,149 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from counterlens.analysis.causal.outputs import outputs_by_counter
-from counterlens.analysis.causal.study import Activations, Labelled, Study, plan_study
+from counterlens.analysis.causal.dependence import Dependence
+from counterlens.analysis.causal.design import Design
+from counterlens.analysis.causal.looking import Head, looking
+from counterlens.analysis.causal.sample import EditSample
 from counterlens.analysis.causal.writing import Writing
-from counterlens.analysis.inputs import pick_counters
-from counterlens.languages.corpus import Corpus, String
+from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
+from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
-from counterlens.options import Located, check
+from counterlens.options import Located, from_arguments
 from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import predict
 from counterlens.progress import track
-from counterlens.subjects.reader import Hooks, Reader
-from counterlens.subjects.subject import bind
-from counterlens.subjects.watching import capture
+from counterlens.public import public
+from counterlens.results.tables import table
+from counterlens.subjects.backend.attention import AttentionLayer
+from counterlens.subjects.backend.base import Hooks
+from counterlens.subjects.bound import OUTPUTS
 
 _MIN_SHARE = 0.05  # of the counter's direction, for a head to count
-_ABLATED_SHARE = 2  # times the strings that `erase` is tried on
+_PROBED_ROWS = 10_000
 
 
+@public
 def heads(
     model: Any,
-    language: Language,
-    strings: Iterable[String] | None = None,
+    language: AnyLanguage,
+    strings: Strings = None,
     *,
-    counters: Sequence[int] | None = None,
+    counters: int | Sequence[int] | None = None,
     seed: int = 0,
-    device: str = "cpu",
+    device: str | torch.device | None = None,
 ) -> pd.DataFrame:
-    """One row for each counter and attention head.
+    """Say what each attention head does for each counter.
 
-    `writes` is the head's share of the counter's direction after its layer, and `counts` whether
-    that is 5% or more. `adds <symbol>` is the depth that one such symbol adds through the
-    head, against the average symbol. `uniformity` is 1 for even attention over the prefix.
-    `probe_drop` and `output_drop` are the accuracy lost when the head is replaced by its mean.
+    Args:
+        model: A TransformerLens or Hugging Face transformer, or a Subject of one.
+        language: A language, its name or its file.
+        strings: The strings, or how many to sample; up to 10,000 by default.
+        counters: Numbered from 0; all by default.
+        seed: Sets the sample and the split.
+        device: Where the model runs; where it is, by default.
+
+    Returns:
+        A row for each counter and head. `writes` is the head's share of the counter's direction
+        after its layer, and `counts` whether that is 5% or more. `adds <symbol>` is the depth that
+        one such symbol adds through it. `uniformity` is 1 for even attention. `probe_drop` and
+        `output_drop` are what is lost when the head is replaced by its mean. For a stack,
+        `top_attention` is its attention to the bracket on top, and `top_mask_drop` and
+        `random_mask_drop` the accuracy lost when that bracket, or another, is hidden from it.
     """
-    from counterlens.subjects.backend import output_weights
+    options = from_arguments(Located, locals(), "heads")
+    with examinee(model, language, strings, options) as found:
+        return heads_of(found, options.counters)
 
-    options = check(Located, {"counters": counters, "seed": seed, "device": device}, "heads")
-    with bind(model, language, options.device) as reader:
-        chosen = pick_counters(language, options.counters)
-        study = plan_study(reader, strings, options.seed)
-        layers, last = range(reader.model.cfg.n_layers), reader.resolve_hooks(None)[-1]
-        names = [(f"blocks.{n}.hook_resid_pre", f"blocks.{n}.attn.hook_z") for n in layers]
-        hooks = reader.resolve_hooks([*(name for pair in names for name in pair), last])
-        stream = study.activations(hooks)
-        writing, rows, means = Writing(study.fitted, chosen), [], {}
-        for layer in track(layers, "Reading heads"):
-            (_, before), (hook, z) = next(stream), next(stream)
-            weights = output_weights(reader.model, layer).detach().float().cpu()
-            z = z.unflatten(1, weights.shape[:2])
-            for head in range(len(weights)):
-                if ((z[:, head] != z[0, head]).any(0) & weights[head].any(1)).any():
-                    means[layer, head] = _replacing(hook, head, z[:, head].mean(0), reader.offset)
-            rows += [{"layer": layer, **row} for row in writing.by_head(before, z, weights)]
-        ablated = study.tried.first(_ABLATED_SHARE * study.effort.erased)
-        score = _scorer(study, ablated, *next(stream), chosen, options.seed)
-        intact = score(())
-        drops = {head: intact - score(hooks) for head, hooks in track(means.items(), "Ablating")}
-        uniformity = _uniformity(reader, ablated.corpus)
 
-    table = pd.DataFrame(rows)
-    places = list(zip(table["layer"], table["head"], table["counter"], strict=True))
+def heads_of(found: Examinee, counters: Sequence[int] | None) -> pd.DataFrame:
+    chosen = found.counters(counters)
+    if not isinstance(found.language, Language):
+        raise InputError("what a head adds for each symbol has no meaning in real text")
+    layers, sample = found.model.backend.attention_layers(), EditSample(found)
+    writing, rows = Writing(sample.fitted, chosen, found.language.alphabet), []
+    means: dict[Head, Tensor] = {}  # of the heads that are not constant
+    for index, layer in enumerate(track(layers, "Reading heads")):
+        recorded = sample.examinee.recording.at(
+            sample.fitted_rows, [layer.input_hook, layer.z_hook]
+        )
+        before, z = (values.cpu() for _, values in recorded)
+        z = z.unflatten(1, layer.weights.shape[:2])
+        for head in ((z != z[0]).any(0) & layer.weights.any(2)).any(1).nonzero()[:, 0].tolist():
+            means[index, head] = z[:, head].mean(0)
+        rows += [
+            {"layer": index, **row}
+            for row in writing.by_head(before, layer.scaled(z), layer.weights)
+        ]
+    frame = pd.DataFrame(rows)
+    dependence = Dependence(sample, Design(sample.fitted))
+    frame = frame.merge(_drops(sample, dependence, layers, frame, means, chosen), how="left")
+    frame = frame.merge(looking(sample, dependence, layers), how="left")
+    frame["counts"] = (frame["writes"] >= _MIN_SHARE).astype("boolean").mask(frame["writes"].isna())
+    return table("heads", frame.assign(**found.names).sort_values(["counter", "layer", "head"]))
+
+
+def _drops(
+    sample: EditSample,
+    dependence: Dependence,
+    layers: Sequence[AttentionLayer],
+    written: pd.DataFrame,
+    means: dict[Head, Tensor],
+    counters: list[int],
+) -> pd.DataFrame:
+    """Each ablation is a run of the whole model, so only the heads that write most get one."""
+    largest = written["writes"].abs().groupby([written["layer"], written["head"]]).max().fillna(0)
+    ablated = sorted(means, key=lambda head: -largest[head])[: sample.effort.heads]
+    score = _scorer(sample, dependence, counters)
+    intact = score(())
     # A constant head is its own mean, so replacing it changes nothing.
-    lost = [drops.get((n, head), 0 * intact)[chosen.index(c)] for n, head, c in places]
-    table[["probe_drop", "output_drop"]] = np.array(lost)
-    table = table.assign(
-        model=reader.name,
-        language=language.name,
-        uniformity=[float(uniformity[layer, head]) for layer, head, _ in places],
-        counts=(table["writes"] >= _MIN_SHARE).astype("boolean").mask(table["writes"].isna()),
+    drops = {head: 0 * intact for head in largest.index if head not in means}
+    for layer, head in track(ablated, "Ablating"):
+        replace = _replacing(head, means[layer, head], len(sample.model.prefix))
+        drops[layer, head] = intact - score([(layers[layer].z_hook, replace)])
+    return pd.DataFrame(
+        {
+            "layer": layer,
+            "head": head,
+            "counter": counter,
+            "probe_drop": probe,
+            "output_drop": output,
+        }
+        for (layer, head), lost in drops.items()
+        for counter, (probe, output) in zip(counters, lost, strict=True)
     )
-    columns = ["model", "language", "counter", "layer", "head", "writes", "uniformity"]
-    columns += ["probe_drop", "output_drop", "counts", *(f"adds {s}" for s in language.alphabet)]
-    return table.sort_values(["counter", "layer", "head"], ignore_index=True)[columns]
 
 
-def _replacing(name: str, head: int, mean: Float[Tensor, " d_head"], offset: int) -> Hooks:
-    def replace(z: Tensor, hook: Any) -> Tensor:
+def _replacing(
+    head: int, mean: Float[Tensor, " d_head"], offset: int
+) -> Callable[[Tensor], Tensor]:
+    def replace(z: Tensor) -> Tensor:
         z = z.clone()
         z[:, offset:, head] = mean.to(z)
         return z
 
-    return [(name, replace)]
+    return replace
 
 
 def _scorer(
-    study: Study, strings: Labelled, hook: str, fitted: Activations, counters: list[int], seed: int
+    sample: EditSample, dependence: Dependence, counters: list[int]
 ) -> Callable[[Hooks], Float[np.ndarray, "counter 2"]]:
-    """Under some hooks: the accuracy of a linear probe at `hook` that was fitted without them,
-    and the balanced accuracy of each counter's outputs (NaN for a model with no readout)."""
-    reader = study.reader
-    order = torch.randperm(len(fitted), generator=torch.Generator().manual_seed(seed))
-    depths = torch.from_numpy(study.fitted.counters[:, counters]).long()
-    rows = ProbeData(fitted[order].to(reader.device), depths[order].to(reader.device))
-    probes = fit_probes(rows, rows, "classify", 1, "fast", seed)
-    outputs = outputs_by_counter(reader, strings)
-    batches = list(reader.batches(strings.corpus))
-    by_row = torch.cat([rows.flatten() for _, rows in batches]).argsort()
+    """Under some hooks: the accuracy of a linear probe at the last layer that was fitted without
+    them, and the share that is left of what the output does with each counter."""
+    model, trace = sample.model, dependence.trace
+    last = model.backend.default_hooks()[-1]
+    values = sample.examinee.recording.one(sample.fitted_rows[:_PROBED_ROWS], last)
+    depths = torch.from_numpy(sample.fitted.counters[:_PROBED_ROWS, counters]).long()
+    cut = len(values) * 9 // 10
+    fit, validation = (
+        ProbeData(values[part], depths[part]) for part in (slice(cut), slice(cut, None))
+    )
+    probes = fit_probes(fit, validation, "classify", 1, "fast", sample.examinee.seed)
 
     def score(hooks: Hooks) -> Float[np.ndarray, "counter 2"]:
-        streams: list[Tensor] = []
-        answers = []
-
-        def keep(stream: Tensor, hook: Any) -> None:
-            streams.append(stream[:, reader.offset :].flatten(0, 1).float())
-
-        with reader.model.hooks(fwd_hooks=[*hooks, (hook, keep)]):
-            for tokens, _ in batches:
-                logits = reader.model(tokens)[:, reader.offset :]
-                if reader.decoder is not None:
-                    answers.append(reader.decode(logits).flatten(0, 1))
-        scores = np.full((len(counters), 2), np.nan)
-        decoded = predict(probes, torch.cat(streams)[by_row]).cpu().numpy()
-        scores[:, 0] = (decoded == strings.counters[:, counters]).mean(0)
-        if answers:
-            found = torch.cat(answers)[by_row].cpu().numpy()
-            scores[:, 1] = [outputs[counter].balanced_accuracy(found) for counter in counters]
-        return scores
+        found = model.collect(trace.corpus, [last, OUTPUTS], edits=lambda _: hooks)
+        decoded, outputs = predict(probes, found[last]).cpu().numpy(), found[OUTPUTS].cpu()
+        kept = [1 - dependence.lost(outputs, counter, "depth")[0] for counter in counters]
+        return np.column_stack([(decoded == trace.counters[:, counters]).mean(0), kept])
 
     return score
-
-
-def _uniformity(reader: Reader, corpus: Corpus) -> Float[Tensor, "layer head"]:
-    """One less the total variation from even attention over all that a query can see."""
-    names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(reader.model.cfg.n_layers)]
-    runs = (lambda t=tokens: reader.model(t) for tokens, _ in reader.batches(corpus, False))
-    overlaps = []
-    for seen in capture(reader.model, names, runs):
-        patterns = torch.stack(seen).float()
-        visible = torch.ones_like(patterns[0, 0, 0])
-        visible = visible.tril() if reader.causal else visible
-        overlap = patterns.minimum(visible / visible.sum(1, keepdim=True)).sum(-1)
-        # A query that sees only itself is uniform whatever the head does.
-        overlaps.append(overlap[..., max(reader.offset, 1) :].transpose(1, 2).flatten(2))
-    return torch.cat(overlaps, dim=2).mean(2).cpu()

@@ -1,165 +1,156 @@
-"""Does the model use a counter? Edit it at each hook, and see whether the answers follow."""
+"""Does the model use a counter? Edit it at each hook, and see whether the output follows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import product
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
-from counterlens.analysis.causal import sites
-from counterlens.analysis.causal.directions import Design
+from counterlens.analysis.causal.dependence import Dependence
+from counterlens.analysis.causal.design import Design
 from counterlens.analysis.causal.editor import Editor
-from counterlens.analysis.causal.outputs import Answers, outputs_by_counter
-from counterlens.analysis.causal.study import Study, plan_study
-from counterlens.analysis.causal.trials import Trial
-from counterlens.analysis.inputs import pick_counters
-from counterlens.analysis.intervals import resample_weights
-from counterlens.languages.corpus import Corpus, String
+from counterlens.analysis.causal.effect import Effect
+from counterlens.analysis.causal.following import Following
+from counterlens.analysis.causal.pairs import Pairing
+from counterlens.analysis.causal.sample import EditSample
+from counterlens.analysis.causal.trials import AtOneToken, Everywhere, Trial, Verdict
+from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
+from counterlens.analysis.probing.targets import check_targets
+from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
-from counterlens.options import InterveneOptions, check
+from counterlens.options import METHODS, CausalTarget, InterveneOptions, Method, from_arguments
 from counterlens.progress import track
-from counterlens.subjects.reader import Reader
-from counterlens.subjects.resume import Resumer
-from counterlens.subjects.subject import bind
+from counterlens.public import public
+from counterlens.results.tables import table
+from counterlens.subjects.backend.rerun import Rerun
+from counterlens.subjects.backend.resume import rerun_for
 
-_MARGIN = 0.1  # of `low` over `placebo`
-_MAX_SPILL = 0.1
-_NEAR_CHANCE = 0.6  # balanced accuracy on the counter's outputs
+Test = tuple[CausalTarget, Method]
+_INERT = Verdict(None, "Token and position fix the activations at this hook; edit a later one.")
+NO_EDITS_IN_TEXT = (
+    "Edits need strings that agree in token and position and differ only in depth, which real text "
+    "does not have; examine the model on a language such as dyck1."
+)
 
 
+@public
 def intervene(
-    model: Any, language: Language, strings: Iterable[String] | None = None, **options: Any
+    model: Any,
+    language: AnyLanguage,
+    strings: Strings = None,
+    *,
+    hooks: str | Sequence[str] | None = None,
+    counters: int | Sequence[int] | None = None,
+    methods: str | Sequence[str] = METHODS,
+    targets: str | Sequence[str] | None = None,
+    seed: int = 0,
+    device: str | torch.device | None = None,
 ) -> pd.DataFrame:
-    """One row for each hook, counter, target and method, with its effect, placebo and verdict.
+    """Edit each counter at each hook, and say whether the model uses it.
 
-    Edits are fitted on training strings and tried on held-out ones. The options are those of
-    `InterveneOptions`: hooks, counters, methods, targets, seed and device.
+    Edits are fitted on the strings that `probe` fits on, and tried on those that it holds out.
+
+    Args:
+        model: A model or a Subject. It needs no readout.
+        language: A language, its name or its file.
+        strings: The strings, or how many to sample; up to 10,000 by default.
+        hooks: Names or patterns; the residual stream by default.
+        counters: Numbered from 0; all by default.
+        methods: Any of "steer", "swap" and "erase". One that does not apply is left out: a model
+            with one answer a string has only "erase".
+        targets: "nonzero" and "depth" by default, with a stack's "top" and "distance".
+        seed: Sets the sample, the split and the placebos.
+        device: Where the model runs; where it is, by default.
+
+    Returns:
+        A row for each hook, counter, target and method, with its `effect`, `placebo` and verdict,
+        `used`. Where that is empty, `reason` says why.
     """
-    settings = check(InterveneOptions, options, "intervene")
-    with bind(model, language, settings.device) as reader:
-        return run_trials(reader, strings, settings, Resumer)
-
-
-def run_trials(
-    reader: Reader,
-    strings: Iterable[String] | None,
-    options: InterveneOptions,
-    runner: Callable[[Reader, Corpus, Sequence[str]], Resumer],
-) -> pd.DataFrame:
-    reader.require_readout()
-    hooks = reader.resolve_hooks(options.hooks or _default_hooks(reader))
-    counters = pick_counters(reader.language, options.counters)
-    study = plan_study(reader, strings, options.seed)
-    design = Design(study.fitted)
-    tried = runner(reader, study.tried.corpus, hooks)
-    trials = list(_plan_trials(study, design, tried.answers, counters, options))
-    decisive = {trial: _can_tell(trial, tried.answers) for trial in trials}
-    rows = []
-    for hook, fitted in track(study.activations(hooks), "Editing", len(hooks)):
-        answers = _run(hook, Editor(design, hook, fitted), trials, tried, options.seed)
-        final = _only_readout_follows(reader, hook)
-        for trial in trials:
-            found = trial.measure(*answers[trial])
-            used = found["low"] > found["placebo"] + _MARGIN and found["spill"] <= _MAX_SPILL
-            rows.append(
-                {
-                    "model": reader.name,
-                    "language": reader.language.name,
-                    "hook": hook,
-                    "counter": trial.counter,
-                    "target": trial.target,
-                    "method": trial.method,
-                    **found,
-                    "used": used if decisive[trial] and not final else pd.NA,
-                    "rows": len(trial.sites.rows),
-                }
+    options = from_arguments(InterveneOptions, locals(), "intervene")
+    with examinee(model, language, strings, options) as found:
+        stack: Sequence[CausalTarget] = ("top", "distance") if found.language.stack_pairs else ()
+        wanted = options.targets or ("nonzero", "depth", *stack)
+        if not (tests := applicable(found, wanted, options.methods)):
+            raise InputError(
+                f"{', '.join(options.methods)} cannot test {', '.join(wanted)} in this model; "
+                "add 'erase' to methods"
             )
-    return pd.DataFrame(rows).astype({"used": "boolean"})
+        return effects_of(found, options.hooks, options.counters, tests)
 
 
-def _default_hooks(reader: Reader) -> list[str]:
-    """The residual stream. A post-norm stream is curved, so that a straight edit there misses a
-    depth that the model does use; attention's output, just before the norm, is tried as well."""
-    hooks = reader.resolve_hooks(None)
-    if reader.card and reader.card.architecture.norm == "post":
-        hooks += [f"blocks.{layer}.hook_attn_out" for layer in range(reader.model.cfg.n_layers)]
-    return hooks
+def applicable(
+    found: Examinee, targets: Sequence[CausalTarget], methods: Sequence[Method] | None
+) -> list[Test]:
+    """The tests that can be made. Without `methods`, the first that can for each target."""
+    check_targets(found.language, targets)
+    tests: list[Test] = []
+    for target in targets:
+        possible: Sequence[Method] = ("steer", "erase") if target == "top" else METHODS
+        if target == "distance" or found.model.answers_per_string:
+            possible = ("erase",)
+        tests += [(target, method) for method in possible if method in (methods or possible[:1])]
+    return tests
 
 
-def _plan_trials(
-    study: Study, design: Design, clean: Answers, counters: list[int], options: InterveneOptions
+def effects_of(
+    found: Examinee,
+    patterns: Sequence[str] | None,
+    counters: Sequence[int] | None,
+    tests: Sequence[Test],
+    rerun_with: Callable[..., Rerun] = rerun_for,
+) -> pd.DataFrame:
+    hooks, chosen = found.model.hooks(patterns, edited=True), found.counters(counters)
+    if not isinstance(found.language, Language):
+        raise InputError(NO_EDITS_IN_TEXT)
+    if len(found.model.backend.logits_shape) < 2 and not found.model.answers_per_string:
+        raise InputError("The model gives one answer a string; say so with Subject(task='accept').")
+    sample = EditSample(found)
+    design, backend = Design(sample.fitted), found.model.backend
+    trials = list(_trials(sample, design, found.language, chosen, tests))
+    outcomes = {(hook, t): (Effect(), t.foregone) for hook in hooks for t in trials if t.foregone}
+    if open_trials := [trial for trial in trials if not trial.foregone]:
+        edited = sample.first_tried(max(sample.n_edited, sample.n_erased))[0]
+        rerun = rerun_with(backend, *sample.model.tokens(edited.corpus), hooks)
+        for hook, fitted, tried in track(sample.activations(hooks), "Editing", len(hooks)):
+            editor, refusal = Editor(design, fitted), backend.why_not_editable(hook)
+            for trial in open_trials:
+                if refusal:
+                    outcomes[hook, trial] = Effect(), Verdict(None, refusal)
+                elif editor.inert:
+                    outcomes[hook, trial] = Effect(0, 0, 0, 0, 0), _INERT
+                else:
+                    effect = trial.measure(hook, editor, tried, rerun)
+                    outcomes[hook, trial] = (
+                        effect,
+                        trial.verdict(effect, hook),
+                    )
+    rows = [
+        found.names
+        | {"hook": hook, "counter": trial.counter, "target": trial.target, "method": trial.method}
+        | effect._asdict()
+        | {"used": verdict.used, "reason": verdict.reason or None}
+        | {"rows": trial.rows, "natural_change": trial.natural_change}
+        for hook in hooks
+        for trial in trials
+        for effect, verdict in [outcomes[hook, trial]]
+    ]
+    return table("effects", rows)
+
+
+def _trials(
+    sample: EditSample,
+    design: Design,
+    language: Language,
+    counters: Sequence[int],
+    tests: Sequence[Test],
 ) -> Iterator[Trial]:
-    tried, cap = study.tried, study.effort.sites
-    erased = tried.first(study.effort.erased).corpus
-    outputs = outputs_by_counter(study.reader, tried)
-    truth = study.reader.language.answers(study.reader.task, tried.states, tried.counters)
-    right = (clean == truth).all(1)
-    weights = {
-        corpus: np.vstack(
-            [np.ones(len(corpus), np.float32), resample_weights(len(corpus), options.seed)]
-        )
-        for corpus in (tried.corpus, erased)
-    }
-    for counter, target, method in product(counters, options.targets, options.methods):
-        # A stream of its own, so that a row is the same whatever else was asked for.
-        rng = np.random.default_rng([options.seed, counter])
-        own, regression = outputs[counter], design.regression(counter, target)
-        corpus = erased if method == "erase" else tried.corpus
-        eligible = right & own.shown & regression.covers(tried.corpus.positions)
-        if method == "erase":
-            chosen = sites.shown(own, len(erased.symbols))
-        elif method == "swap":
-            chosen = sites.swaps(corpus, own, eligible, cap, rng)
-        elif target == "nonzero":
-            chosen = sites.flips(own, eligible, cap, rng)
-        else:
-            chosen = sites.descents(corpus, own, eligible, cap, rng)
-        before = clean[chosen.rows]
-        yield Trial(
-            counter, target, method, corpus, own, chosen, before, weights[corpus], regression
-        )
-
-
-def _run(
-    hook: str, editor: Editor, trials: list[Trial], tried: Resumer, seed: int
-) -> dict[Trial, tuple[Answers, Answers]]:
-    """Each trial's answers under its edit and under its placebo. A hook's edits run together."""
-    answers = {trial: (trial.clean, trial.clean) for trial in trials}
-    if editor.inert:
-        return answers
-    activations = tried.activations(hook)
-    deltas = {trial: trial.deltas(editor, activations, seed) for trial in trials}
-    active = [trial for trial in trials if deltas[trial].any()]
-    if local := [trial for trial in active if trial.method != "erase"]:
-        rows = [trial.sites.rows for trial in local for _ in range(2)]
-        added = torch.cat([deltas[trial].flatten(0, 1) for trial in local])
-        found = tried.at_rows(hook, np.concatenate(rows), added)
-        parts = np.split(found, np.cumsum([len(side) for side in rows]))
-        answers.update(zip(local, zip(parts[::2], parts[1::2], strict=False), strict=True))
-    if whole := [trial for trial in active if trial.method == "erase"]:
-        found = tried.everywhere(hook, torch.cat([deltas[trial] for trial in whole]))
-        for trial, edited, placebo in zip(whole, found[::2], found[1::2], strict=True):
-            answers[trial] = edited[trial.sites.rows], placebo[trial.sites.rows]
-    return answers
-
-
-def _can_tell(trial: Trial, clean: Answers) -> bool:
-    # Swapping or erasing the depth changes whether it is zero too, which is all the output shows.
-    confounded = trial.target == "depth" and trial.method != "steer"
-    return (
-        not confounded
-        and trial.fewest_strings >= sites.MIN_STRINGS
-        and trial.outputs.balanced_accuracy(clean) >= _NEAR_CHANCE
-    )
-
-
-def _only_readout_follows(reader: Reader, hook: str) -> bool:
-    """Past the last nonlinearity, an edit just moves an answer that is already computed."""
-    config = reader.model.cfg
-    points, block = reader.model.hook_dict, f"blocks.{config.n_layers - 1}."
-    # A mixture of experts has no single hidden layer.
-    mlp = "mlp.hook_post" if block + "mlp.hook_post" in points else "hook_mlp_out"
-    last = block + ("attn.hook_z" if config.attn_only else mlp)
-    return points[hook] is points[last] or reader.resolve_hooks([hook, last])[0] == last
+    dependence = Dependence(sample, design)
+    pairing = None if sample.model.answers_per_string else Pairing(sample, design, language)
+    for counter in counters:
+        followings: dict[CausalTarget, Following | None] = {}
+        for target, method in tests:
+            if target not in followings:
+                pairs = pairing.pairs(counter, target) if pairing and target != "distance" else None
+                followings[target] = None if pairs is None else Following(pairs, sample)
+            parts = counter, target, method, sample, followings[target]
+            yield Everywhere(*parts, dependence) if method == "erase" else AtOneToken(*parts)

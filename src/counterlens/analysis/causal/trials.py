@@ -1,119 +1,215 @@
-"""One causal test: the edits that it makes at a hook, and the effect that the answers show."""
+"""One causal test: the edits that it makes at a hook, and what their effect means."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
-from counterlens.analysis.causal.directions import Regression
+from counterlens.analysis.causal.dependence import NEAR_CHANCE, Dependence
 from counterlens.analysis.causal.editor import PLACEBOS, Editor
-from counterlens.analysis.causal.outputs import Answers, Outputs
-from counterlens.analysis.causal.sites import Sites, n_strings
-from counterlens.analysis.causal.study import Activations
-from counterlens.analysis.intervals import interval
-from counterlens.languages.corpus import Corpus
+from counterlens.analysis.causal.effect import Effect
+from counterlens.analysis.causal.following import Following
+from counterlens.analysis.causal.pairs import MIN_STRINGS
+from counterlens.analysis.causal.sample import EditSample, Values
+from counterlens.analysis.recognition import right_at
+from counterlens.analysis.split import Indices
 from counterlens.options import CausalTarget, Method
+from counterlens.results.verdicts import CLEAR_EFFECT
+from counterlens.subjects.backend.rerun import Rerun
 
-Shares = Float[np.ndarray, "resample group"]
-Deltas = Float[Tensor, "2 site feature"]  # the edit, and its placebo
+_MOST_SPILL = 0.5
+_HARDLY_DEPENDS, _CLEARLY_DEPENDS = 0.25, 0.6  # on the scale of `natural_change`
+_MOSTLY_RIGHT = 0.9
+_MARGINS = {"steer": 0.25, "swap": 0.25, "erase": 0.1}  # of `low` over `placebo`
+_TOO_FEW = (
+    f"Fewer than {MIN_STRINGS} strings can be paired with one that has the same token and "
+    "position, and another value; give more strings, or longer ones."
+)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    used: bool | None
+    reason: str = ""
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class Trial(ABC):
     counter: int
     target: CausalTarget
     method: Method
-    corpus: Corpus
-    outputs: Outputs
-    sites: Sites
-    clean: Answers  # at the sites
-    weights: Float[np.ndarray, "resample string"]  # the first is the sample itself
-    regression: Regression
+    sample: EditSample
+    following: Following | None
+    """None where no pairs were found, or none are needed."""
 
-    def deltas(self, editor: Editor, activations: Activations, seed: int) -> Deltas:
-        """What to add at each site; for `erase`, at every row of the corpus."""
-        corpus, sites = self.corpus, self.sites
-        if self.method == "erase":
-            eraser = editor.eraser(self.counter, self.target)
-            own = activations[: len(corpus.symbols)]
-            edit = editor.erase(eraser, corpus.positions, corpus.symbols, own)
-            return _with_placebo(edit, edit @ eraser.write.T, corpus.owners, editor, seed)
-        positions = corpus.positions[sites.rows]
-        if self.method == "steer":
-            edit = editor.steer(self.regression, positions, sites.moves)
-        else:
-            gaps = activations[sites.moves] - activations[sites.rows]
-            edit = editor.swap(self.regression, positions, gaps)
-        # One random direction stands in for the counter's, so it is added and taken away in turn.
-        sizes = edit.norm(dim=1) * torch.from_numpy(np.where(sites.wants_nonzero, 1, -1))
-        turns = np.arange(len(edit)) - np.searchsorted(sites.groups, sites.groups)
-        return _with_placebo(edit, sizes[:, None], turns, editor, seed)
+    @abstractmethod
+    def measure(self, hook: str, editor: Editor, tried: Values, rerun: Rerun) -> Effect: ...
 
-    def measure(self, edited: Answers, placebo: Answers) -> dict[str, float]:
-        effects = self._effects(edited, self.weights)
-        low, high = interval(effects[1:]) if np.isfinite(effects[0]) else (np.nan, np.nan)
-        spill = self.outputs.spill(self.sites.rows, self.clean, edited)
-        return {
-            "effect": float(effects[0]),
-            "low": low,
-            "high": high,
-            "placebo": float(self._effects(placebo, self.weights[:1])[0]),
-            "spill": spill if len(edited) else np.nan,
-        }
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @property
+    def natural_change(self) -> float:
+        return self.following.natural_change if self.following else np.nan
 
     @cached_property
-    def fewest_strings(self) -> int:
-        """In any one group: an effect is only as sure as its thinnest side."""
-        sites = self.sites
-        sides = (sites.rows[sites.groups == group] for group in range(sites.n_groups))
-        return min(n_strings(self.corpus, rows) for rows in sides)
+    def foregone(self) -> Verdict | None:
+        """The verdict at every hook, where it is clear before any edit."""
+        if not self.following:
+            return Verdict(None, _TOO_FEW)
+        if np.isnan(self.natural_change):
+            return Verdict(
+                None,
+                "In these strings, no change that can be tested alters what may follow; give more "
+                "strings, or longer ones.",
+            )
+        if self.natural_change < _HARDLY_DEPENDS and not self._answers_rightly:
+            return Verdict(False, "The output hardly depends on it.")
+        return None
 
-    def _effects(self, answers: Answers, weights: np.ndarray) -> Float[np.ndarray, " resample"]:
-        shares = self._shares(answers, weights)
-        if self.method == "erase":
-            above_chance = self._shares(self.clean, weights).mean(1) - 0.5
-            effects = 1 - _ratio(shares.mean(1) - 0.5, above_chance)
-        elif (self.method, self.target) == ("steer", "depth"):
-            effects = (shares[:, ::2] - shares[:, 1::2]).min(1)
+    def verdict(self, effect: Effect, hook: str) -> Verdict:
+        backend = self.sample.model.backend
+        if backend.answer_is_computed(hook):
+            return Verdict(
+                None, "The answer is already computed at this hook; edit an earlier one."
+            )
+        if self.target == "depth" and self.method != "steer" and self.following:
+            return Verdict(
+                None, f"A model that holds only “not zero” passes {self.method} too; use steer."
+            )
+        if np.isnan(effect.low):
+            return Verdict(None, _TOO_FEW)
+        if self.natural_change < _CLEARLY_DEPENDS and not self._answers_rightly:
+            return Verdict(
+                None,
+                "The output depends on it only weakly, as a random network's can; give a readout "
+                "under which the model is right, or examine one that performs the task.",
+            )
+        margin, is_clean = _MARGINS[self.method], effect.spill <= _MOST_SPILL
+        if is_clean and effect.low > effect.placebo + margin:
+            return Verdict(True)
+        if is_clean and effect.low > CLEAR_EFFECT:
+            return Verdict(
+                None,
+                "The edit moves the output, but random edits of its size do nearly as much; "
+                "a wider model, or a hook nearer the output, may tell them apart.",
+            )
+        if why_partial := backend.edit_is_partial(hook):
+            return Verdict(None, f"The edit failed, which shows nothing here: {why_partial}.")
+        return Verdict(False)
+
+    @cached_property
+    def _answers_rightly(self) -> bool:
+        """Whether the answers change where they should, however small the logits behind them."""
+        if not (self.following and self.sample.model.task):
+            return False
+        pairs = self.following.pairs
+        matter = pairs.matters[pairs.groups]
+        rows = self.sample.tried_rows[np.concatenate([pairs.rows[matter], pairs.donors[matter]])]
+        return bool(right_at(self.sample.examinee, rows).mean() >= _MOSTLY_RIGHT)
+
+
+class AtOneToken(Trial):
+    """`steer` or `swap`, read at the token that is edited."""
+
+    @property
+    def rows(self) -> int:
+        return len(self.following.pairs.rows) if self.following else 0
+
+    def measure(self, hook: str, editor: Editor, tried: Values, rerun: Rerun) -> Effect:
+        assert self.following
+        pairs, trace, model = self.following.pairs, self.sample.tried, self.sample.model
+        strata = self._strata(editor)
+        if self.target == "top":
+            edit = editor.replace_top(pairs.before, pairs.after)
+        elif self.method == "steer":
+            edit = editor.steer(self.counter, self.target, strata, pairs.after - pairs.before)
         else:
-            effects = shares.mean(1)
-        return effects.clip(0, 1)
-
-    def _shares(self, answers: Answers, weights: np.ndarray) -> Shares:
-        """The share of hits in each group."""
-        sites = self.sites
-        hits = self.outputs.says(sites.wants_nonzero, sites.rows, answers)
-        cells = self.corpus.owners[sites.rows] * sites.n_groups + sites.groups
-        size = len(self.corpus) * sites.n_groups
-        counts = np.hstack(
-            [
-                np.bincount(of, minlength=size).reshape(len(self.corpus), -1)
-                for of in (cells[hits], cells)
-            ]
+            edit = editor.swap(
+                self.counter, self.target, strata, tried[pairs.donors] - tried[pairs.rows]
+            )
+        # One random direction stands in for the counter's, so it is added and taken away in turn.
+        sizes = edit.norm(dim=1) * torch.from_numpy(np.sign(pairs.after - pairs.before))
+        deltas = torch.cat(
+            [edit, _placebo(sizes[:, None], self.following.turns, editor, self.sample)]
         )
-        # Through torch, whose threads the model is using anyway.
-        totals = torch.from_numpy(weights) @ torch.from_numpy(counts).float()
-        return _ratio(*np.hsplit(totals.double().numpy(), 2))
+        rows = np.tile(pairs.rows, 2)
+        places = trace.corpus.positions[rows] + len(model.prefix)
+        outputs = torch.empty(len(rows), self.sample.outputs.shape[1])
+        for sites, logits in rerun.at_tokens(hook, trace.corpus.owners[rows], places, deltas):
+            outputs[sites] = model.readout.outputs(logits.float())[:, 0].cpu()
+        return self.following.effect(*outputs.chunk(2))
+
+    def _strata(self, editor: Editor) -> Indices:
+        assert self.following
+        return editor.design.strata_of(self.sample.tried)[self.following.pairs.rows]
 
 
-def _with_placebo(
-    edit: Activations,
-    coordinates: Float[Tensor, "site rank"],
-    turns: Int[np.ndarray, " site"],
-    editor: Editor,
-    seed: int,
-) -> Deltas:
-    """The placebo has the edit's coordinates in a random basis. Sites take the bases in turn."""
-    bases = editor.random_bases(coordinates.shape[1], seed)
-    placebo = torch.zeros_like(edit)
-    which = torch.from_numpy(turns % PLACEBOS)
-    for rank in range(coordinates.shape[1]):
-        placebo.addcmul_(bases[:, rank][which], coordinates[:, rank, None])
-    return torch.stack([edit, placebo])
+@dataclass(frozen=True, eq=False)
+class Everywhere(Trial):
+    """`erase`, at every token at once."""
+
+    dependence: Dependence
+
+    @property
+    def rows(self) -> int:
+        return len(self.dependence.clean)
+
+    @cached_property
+    def foregone(self) -> Verdict | None:
+        if not self.dependence.by_accuracy(self.target):
+            return super().foregone
+        if self.sample.model.task is None:
+            return Verdict(None, "This test needs to know when the model is right; give a readout.")
+        if self.sample.n_erased < 3 * MIN_STRINGS:
+            return Verdict(None, "There are too few held-out strings to erase it from; give more.")
+        if not self.dependence.above_chance(self.target) >= NEAR_CHANCE:
+            return Verdict(
+                None,
+                "The model is near chance, so it has no accuracy to lose; check its readout, or "
+                "train it further.",
+            )
+        return None
+
+    def measure(self, hook: str, editor: Editor, tried: Values, rerun: Rerun) -> Effect:
+        model, trace, design = self.sample.model, self.dependence.trace, editor.design
+        corpus = trace.corpus
+        eraser = editor.eraser(
+            design.concept(self.counter, self.target, from_the_right=not model.backend.causal)
+        )
+        if not len(eraser.write):
+            return Effect(0, 0, 0, 0, 0)
+        edit = editor.erase(eraser, design.cells_of(trace), tried[: self.rows])
+        placebo = _placebo(edit @ eraser.write.T, corpus.owners % PLACEBOS, editor, self.sample)
+        deltas = torch.zeros(2, len(corpus), rerun.tokens.shape[1], editor.width)
+        deltas[:, corpus.owners, corpus.positions + len(model.prefix)] = torch.stack(
+            [edit, placebo]
+        )
+        strings = np.tile(np.arange(len(corpus)), 2)
+        outputs = torch.zeros(len(strings), deltas.shape[2], self.dependence.clean.shape[1])
+        for runs, logits in rerun.everywhere(hook, strings, deltas.flatten(0, 1)):
+            found = model.outputs(logits, rerun.lengths[strings[runs]])
+            outputs[runs, : found.shape[1]] = found.cpu()
+        edited, random = (half[corpus.owners, corpus.positions] for half in outputs.chunk(2))
+        lost = self.dependence.lost
+        return Effect(
+            *lost(edited, self.counter, self.target),
+            placebo=lost(random, self.counter, self.target)[0],
+            spill=self.dependence.spill(edited, self.counter),
+        )
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
+def _placebo(
+    coordinates: Float[Tensor, "row rank"], turns: Indices, editor: Editor, sample: EditSample
+) -> Values:
+    """The edit's coordinates, in the random basis whose turn it is."""
+    bases = editor.random_bases(coordinates.shape[1], sample.examinee.seed)
+    placebo = torch.empty(len(turns), editor.width)
+    for turn, basis in enumerate(bases):
+        placebo[turns == turn] = coordinates[turns == turn].float() @ basis
+    return placebo

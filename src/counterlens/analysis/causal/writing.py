@@ -8,8 +8,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from counterlens.analysis.causal.directions import Design
-from counterlens.analysis.causal.study import Activations, Labelled
+from counterlens.analysis.causal.design import Design
+from counterlens.analysis.causal.sample import Values
+from counterlens.languages.trace import Trace
 
 _MIN_AGREEMENT = 0.5  # cosine between the directions that two halves of the strings give
 _TINY = 1e-30
@@ -19,47 +20,40 @@ class Writing:
     """Slopes come from two halves of the strings, and a share multiplies one half's by the
     other's. Noise then averages to nothing, where its square would pass for a direction."""
 
-    def __init__(self, strings: Labelled, counters: list[int]) -> None:
-        corpus = strings.corpus
-        self._positions, self._alphabet = corpus.positions, corpus.alphabet
-        previous = np.roll(strings.counters, 1, axis=0) * (corpus.positions > 0)[:, None]
+    def __init__(self, trace: Trace, counters: list[int], alphabet: tuple[str, ...]) -> None:
+        corpus = trace.corpus
+        self._positions, self._alphabet, self._counters = corpus.positions, alphabet, counters
+        previous = np.roll(trace.counters, 1, axis=0) * (corpus.positions > 0)[:, None]
         # A deeper stack has had more updates, and so the other stacks fewer. Unless those are
         # held fixed, the heads that count other symbols seem to write this counter.
-        updates = corpus.running_sum((strings.counters != previous).astype(np.int64))
+        updates = corpus.running_sum((trace.counters != previous).astype(np.int32))
         self._halves = []
         for parity in range(2):
             chosen = np.arange(parity, len(corpus), 2)
             rows = corpus.rows_of(chosen)
-            half = Labelled(corpus.select(chosen), strings.states[rows], strings.counters[rows])
-            self._halves.append((rows, Design(half, held=updates[rows])))
-        self._regressions = {
-            counter: [design.regression(counter, "depth") for _, design in self._halves]
-            for counter in counters
-        }
-        self._n_positions = min(design.n_positions for _, design in self._halves)
-        symbols = np.eye(len(corpus.alphabet), dtype=np.int64)[corpus.symbols]
+            self._halves.append((rows, Design(trace.select(chosen), held=updates[rows])))
+        self._n_positions = min(int(d.trace.corpus.lengths.max()) for _, d in self._halves)
         rows, design = self._halves[0]
-        self._counts = design.centred(torch.from_numpy(corpus.running_sum(symbols)[rows]).double())
+        symbols = design.trace.corpus.symbols[:, None] == np.arange(len(alphabet))
+        counts = design.trace.corpus.running_sum(symbols.astype(np.int32))
+        self._counts = design.centred(torch.from_numpy(counts).double())
 
     def by_head(
         self,
-        stream: Activations,
+        stream: Values,
         z: Float[Tensor, "row head d_head"],
         weights: Float[Tensor, "head d_head feature"],
     ) -> Iterator[dict[str, Any]]:
         """A record for each counter and head of one layer, whose input is `stream`."""
-        both = torch.cat([stream, z.flatten(1)], dim=1)
-        halves = [(design, design.centred(both[rows])) for rows, design in self._halves]
-        products = [design.products(centred) for design, centred in halves]
-        for counter, regressions in self._regressions.items():
-            fits = zip(regressions, products, strict=True)
-            slopes = torch.stack([fit.direction(of)[: self._n_positions] for fit, of in fits])
-            shares, adds = self._attribute(slopes, halves[0][1], weights.double())
-            if (
-                not torch.stack([r.determined[: self._n_positions] for r in regressions])
-                .all(0)
-                .any()
-            ):
+        both, kept = torch.cat([stream, z.flatten(1)], dim=1), slice(self._n_positions)
+        designs = [design for _, design in self._halves]
+        centred = [design.centred(both[rows]) for rows, design in self._halves]
+        products = [design.products(half) for design, half in zip(designs, centred, strict=True)]
+        for counter in self._counters:
+            fits = zip(designs, products, strict=True)
+            slopes = torch.stack([d.slopes(of, counter, "depth")[kept] for d, of in fits])
+            shares, adds = self._attribute(slopes, centred[0], weights.double())
+            if not np.all([d.determined(counter, "depth")[kept] for d in designs], axis=0).any():
                 shares, adds = shares * torch.nan, adds * torch.nan
             for head, (share, added) in enumerate(zip(shares.tolist(), adds.T, strict=True)):
                 symbols = zip(self._alphabet, added.tolist(), strict=True)
@@ -87,7 +81,10 @@ class Writing:
         # Each head's output in steps of depth, regressed on how many of each symbol came so far.
         readers = torch.einsum("hdf,pf->phd", weights, directions[1])
         readers = readers / (lengths.clamp(min=_TINY) * agreement)[:, None, None]
-        positions = self._halves[0][1].strings.corpus.positions
+        positions = self._halves[0][1].trace.corpus.positions
         kept = np.flatnonzero(np.isin(positions, rows.nonzero().numpy()))
         steps = (centred[kept, width:].unflatten(1, by_head) * readers[positions[kept]]).sum(2)
-        return shares, torch.linalg.pinv(self._counts[kept], rtol=1e-6) @ steps
+        counts = self._counts[kept]
+        return shares, torch.linalg.pinv(counts.T @ counts, rtol=1e-9, hermitian=True) @ (
+            counts.T @ steps
+        )

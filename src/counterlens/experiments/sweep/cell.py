@@ -14,7 +14,13 @@ from pathlib import Path
 
 from counterlens.exceptions import InputError, ShortfallWarning
 from counterlens.languages.spec import Spec
-from counterlens.options import Checked, InterveneOptions, ProbeOptions, TrainOptions
+from counterlens.options import (
+    Checked,
+    ExamineOptions,
+    InterveneOptions,
+    ProbeOptions,
+    TrainOptions,
+)
 
 Files = dict[str, bytes]  # by path within the cell's folder
 RESULT = "result"  # a cell's folder is a model folder, with this result folder inside it
@@ -65,8 +71,7 @@ def attempt(cell: Cell) -> Files | Failure:
 def _run(cell: Cell, folder: Path) -> None:
     import torch
 
-    from counterlens.analysis.causal.intervene import intervene
-    from counterlens.analysis.probe import probe
+    from counterlens.experiments.examine import examine_with
     from counterlens.languages.language import Language
     from counterlens.models.store import save
     from counterlens.models.train import train
@@ -74,10 +79,8 @@ def _run(cell: Cell, folder: Path) -> None:
     torch.set_num_threads(1)  # sums are rounded differently by different numbers of threads
     language = Language(cell.machine)
     model = train(language, **cell.train.model_dump())
-    strings = language.sample_up_to(cell.strings, seed=cell.train.seed)
-    result = probe(model, language, strings, **cell.probe.model_dump())
-    if cell.intervene is not None:
-        effects = intervene(model, language, strings, **cell.intervene.model_dump())
-        result = result.adding(effects=effects)
+    skip = ("heads", "geometry", "harder", *(() if cell.intervene else ("causal",)))
+    options = ExamineOptions(**cell.probe.model_dump(), skip=skip)
+    result = examine_with({None: model}, language, cell.strings, options, edits=cell.intervene)
     save(model, folder)
     result.save(folder / RESULT)

@@ -15,8 +15,8 @@ from counterlens.experiments.output import write_with_report
 from counterlens.experiments.sweep.cell import RESULT, Cell, Files
 from counterlens.folders.files import discard, explaining
 from counterlens.models import store
+from counterlens.results.csv import to_csv
 from counterlens.results.result import Result, load_result
-from counterlens.results.tables import to_csv
 
 FORMAT_VERSION = 1
 _MARKER, _LOCK = "sweep.json", ".sweep.lock"

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictInt
 
-from counterlens.analysis.inputs import pick_counters
+from counterlens.analysis.examinee import pick_counters
+from counterlens.analysis.probing.targets import check_targets, name_targets
 from counterlens.analysis.split import split_strings
-from counterlens.analysis.targets import name_targets
 from counterlens.exceptions import InputError, ShortfallWarning
 from counterlens.experiments.sweep.cell import Cell
 from counterlens.folders import read_toml
@@ -20,7 +20,7 @@ from counterlens.languages import catalog, limits
 from counterlens.languages.language import DEFAULT_STRINGS, Language
 from counterlens.models.train import check_size, train
 from counterlens.options import Checked, InterveneOptions, ProbeOptions, Seed, TrainOptions, check
-from counterlens.subjects.subject import bind
+from counterlens.subjects.binding import bind
 
 MAX_CELLS = 10_000
 _TOP_AXES = ("language", "seed", "strings")
@@ -32,6 +32,7 @@ class _Point(Checked):
     """A sweep file with one value chosen on each axis."""
 
     language: str
+    alphabet: str | list[str] | None = None
     seed: Seed = 0
     strings: Annotated[StrictInt, Field(ge=1, le=limits.MAX_STRINGS)] = DEFAULT_STRINGS
     device: str = "cpu"
@@ -64,7 +65,7 @@ class Grid:
 def read_grid(file: Path) -> Grid:
     settings = read_toml(file)
     points = [check(_Point, values, str(file)) for values in _unfold(settings, file)]
-    languages = _languages([point.language for point in points], file)
+    languages = _languages([point.language for point in points], points[0].alphabet, file)
     axes = [*_lists(settings, _TOP_AXES), *_lists(settings.get("train", {}))]
     places = {}
     for point in points:
@@ -106,11 +107,15 @@ def _unfold(settings: dict[str, Any], file: Path) -> list[dict[str, Any]]:
     return unfolded
 
 
-def _languages(names: list[str], file: Path) -> dict[str, Language]:
+def _languages(
+    names: list[str], alphabet: str | list[str] | None, file: Path
+) -> dict[str, Language]:
     languages: dict[str, Language] = {}
     for name in dict.fromkeys(names):
         try:
-            found = catalog.language(file.parent / name if catalog.is_file(name) else name)
+            found = catalog.language(
+                file.parent / name if catalog.is_file(name) else name, alphabet=alphabet
+            )
         except InputError as error:
             raise InputError(f"{file}: key 'language': {error}") from None
         if any(other.name == found.name and other != found for other in languages.values()):
@@ -150,16 +155,26 @@ def _check_training(cells: list[Cell]) -> None:
 
 def _check_analyses(cells: list[Cell]) -> None:
     """Refuse now what `probe` and `intervene` would refuse once a model was trained."""
-    # Hooks depend on these three options of training, and everything else on the language.
+    # Hooks depend on these four options of training, and everything else on the language.
     kinds = {
-        (c.machine.name, c.strings, c.train.layers, c.train.norm, c.train.positions): c
+        (
+            c.machine.name,
+            c.strings,
+            c.train.layers,
+            c.train.task,
+            c.train.norm,
+            c.train.positions,
+        ): c
         for c in cells
     }
     for cell in kinds.values():
         language = Language(cell.machine)
-        name_targets([*cell.probe.targets, *cell.probe.rivals])
+        check_targets(
+            language, name_targets([*(cell.probe.targets or ()), *(cell.probe.rivals or ())])
+        )
+        check_targets(language, (cell.intervene and cell.intervene.targets) or ())
         few = language.sample_up_to(min(cell.strings, 20))
-        split_strings(language.encode(few), seed=0)
+        split_strings(language.encode(few), n_test=0, seed=0)
         analyses = [options for options in (cell.probe, cell.intervene) if options]
         for options in analyses:
             pick_counters(language, options.counters)
@@ -171,8 +186,8 @@ def _check_hooks(
     hooks: list[str], language: Language, strings: list[str], options: TrainOptions
 ) -> None:
     """Only a model knows its hooks."""
-    briefly = options.model_dump() | {"steps": 1, "device": "cpu"}
+    briefly: dict[str, Any] = options.model_dump() | {"steps": 1, "device": "cpu"}
     with warnings.catch_warnings(action="ignore", category=ShortfallWarning):
         model = train(language, strings=strings, **briefly)
-    with bind(model, language) as reader:
-        reader.resolve_hooks(hooks)
+    with bind(model, language) as bound:
+        bound.hooks(hooks)

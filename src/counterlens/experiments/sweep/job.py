@@ -18,7 +18,7 @@ from counterlens.experiments.sweep.local import cores, run_locally
 from counterlens.folders import PathLike, as_path
 from counterlens.progress import track
 from counterlens.results.result import Result, concat
-from counterlens.subjects.subject import check_device
+from counterlens.subjects.backend.choice import usable_device
 
 Runner = Callable[[Sequence[Cell]], Generator[tuple[Cell, Files | Failure], None, None]]
 Ends = dict[str, Result | Failure]  # by the cell's key
@@ -67,14 +67,14 @@ def _runner(cells: list[Cell], scheduler: str | None, workers: int | None) -> It
     if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
         raise InputError(f"workers={workers!r} must be a whole number, at least 1")
     stages = (options for cell in cells for options in (cell.train, cell.probe, cell.intervene))
-    devices = {options.device for options in stages if options}
+    devices = {options.device for options in stages if options and options.device}
     if scheduler is not None:
         _check_spelling(devices)
         with connected(scheduler) as client:
             yield partial(run_on_cluster, client=client)
         return
     for device in devices:
-        check_device(device)
+        usable_device(device)
     yield partial(run_locally, workers=workers or cores())
 
 
@@ -97,10 +97,12 @@ def _gather(grid: Grid, ends: Ends, failures: list[tuple[str, str]]) -> Result |
         if isinstance(end := ends[place.cell.key], Result)
     ]
     settings = {"sweep": grid.settings, "cells": len(grid.places), "failed_cells": dict(failures)}
-    if failures:
-        missing = f"{len(failures)} of {len(grid.places)} cells failed and are missing here"
-        settings["notes"] = [f"{missing}; cells.csv gives the causes."]
-    return replace(concat(parts), settings=settings) if parts else None
+    if not parts:
+        return None
+    result = concat(parts)
+    missing = f"{len(failures)} of {len(grid.places)} cells failed and are missing here"
+    notes = [f"{missing}; cells.csv gives the causes."] if failures else []
+    return replace(result, settings=settings, notes=(*notes, *result.notes))
 
 
 def _index(grid: Grid, ends: Ends) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """TransformerLens 4.x: `TransformerBridge`, which wraps a native or a Hugging Face module."""
 
 import copy
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from transformer_lens.model_bridge.sources.native import (
 )
 from transformers import PreTrainedModel
 
-from counterlens.exceptions import InputError
+from counterlens.subjects.backend import twins
 from counterlens.subjects.backend.config import config_fields
 from counterlens.subjects.card import Architecture, Weights
 
@@ -94,38 +95,38 @@ def named_weights(model: TransformerBridge) -> Weights:
     return weights
 
 
-def embeddings(model: TransformerBridge) -> tuple[Tensor, Tensor | None]:
-    """The tables of tokens and of positions."""
-    positions = model.pos_embed.original_component if hasattr(model, "pos_embed") else None
-    return model.embed.original_component.weight, getattr(positions, "weight", None)
+def position_table(model: TransformerBridge) -> Tensor:
+    return model.pos_embed.original_component.weight
 
 
-def reinitialised(model: TransformerBridge) -> TransformerBridge:
-    """Built from the config: a bridge keeps copies of its weights in places that we cannot list."""
+def twin_sources(model: TransformerBridge) -> list[twins.TwinSource]:
+    native = type(model.original_model) is NativeModel
+    name = "TransformerLens's initialisation" if native else "Hugging Face's initialisation"
+    source = twins.fresh_source(name, model, partial(_from_config, model))
+    source.make(0)  # a model that cannot be rebuilt is refused now, before any long work
+    return [source, twins.at_own_scale(model, source)]
+
+
+def _from_config(model: TransformerBridge) -> TransformerBridge:
+    """Not a copy: a bridge keeps its weights in places that we cannot list."""
     original, config = model.original_model, copy.deepcopy(model.cfg)
-    like = embeddings(model)[0]
+    dtype, config.device = next(model.parameters()).dtype, "cpu"
     if type(original) is NativeModel:
         block = type(model.blocks[0].original_component)
         native = _native(config, block if block in _REWIRINGS else NativeBlock)
         initialize_native_model(native, config, seed=torch.initial_seed())
-        twin = _wrap_native(native.to(like.device, like.dtype), config)
+        twin = _wrap_native(native.to(dtype), config)
     elif isinstance(original, PreTrainedModel):
-        module = type(original)._from_config(copy.deepcopy(original.config), dtype=like.dtype)
-        twin = build_bridge_from_module(
-            module.to(like.device), config.architecture, tl_config=config
-        )
+        module = type(original)(copy.deepcopy(original.config)).to(dtype)
+        twin = build_bridge_from_module(module, config.architecture, tl_config=config)
     else:
-        raise _no_twin(f"a bridge around a {type(original).__name__}")
+        raise twins.no_twin(f"it is a bridge around a {type(original).__name__}")
     if _parts(twin) != _parts(model):
-        raise _no_twin("a model whose modules differ from its config")
+        raise twins.no_twin("its modules differ from those that its config describes")
     twin.tokenizer = model.tokenizer
     if model.compatibility_mode:
         twin.enable_compatibility_mode(disable_warnings=True, no_processing=True)
     return twin
-
-
-def pretrained(name: str) -> TransformerBridge:
-    return TransformerBridge.boot_transformers(name, device="cpu")
 
 
 def _layout(layers: int) -> dict[str, tuple[str, str, str]]:
@@ -146,12 +147,6 @@ def _parameters(model: TransformerBridge) -> Weights:
 
 def _parts(model: TransformerBridge) -> set[type]:
     return {type(module) for block in model.blocks for module in block.modules()}
-
-
-def _no_twin(what: str) -> InputError:
-    return InputError(
-        f"cannot make an untrained twin of {what}; give one as Subject(model, untrained=...)"
-    )
 
 
 def _native(config: TransformerBridgeConfig, block: type[NativeBlock]) -> NativeModel:

@@ -1,21 +1,18 @@
 """TransformerLens 3.9: `HookedTransformer`."""
 
-import copy
-import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from transformer_lens import HookedTransformer, HookedTransformerConfig
 from transformer_lens.components import TransformerBlock
-from transformer_lens.hook_points import HookPoint
-from transformer_lens.loading_from_pretrained import get_official_model_name
 from transformer_lens.utilities import repeat_along_head_dimension
 
+from counterlens.subjects.backend import twins
 from counterlens.subjects.backend.config import config_fields
 from counterlens.subjects.card import Architecture, Weights
 
@@ -62,49 +59,42 @@ def named_weights(model: HookedTransformer) -> Weights:
     return dict(model.named_parameters())
 
 
-def embeddings(model: HookedTransformer) -> tuple[Tensor, Tensor | None]:
-    """The tables of tokens and of positions."""
-    return model.embed.W_E, model.pos_embed.W_pos if hasattr(model, "pos_embed") else None
+def position_table(model: HookedTransformer) -> Tensor:
+    return model.pos_embed.W_pos
 
 
-def reinitialised(model: HookedTransformer) -> HookedTransformer:
-    """Copies the modules, not just the config, which knows nothing of a user's own blocks."""
-    twin = copy.deepcopy(model, _stand_ins(model))
+def twin_sources(model: HookedTransformer) -> list[twins.TwinSource]:
+    """Copies of the modules, not just of the config, which knows nothing of a user's own blocks."""
+    schemes = {"TransformerLens's initialisation": _as_configured}
+    if model.cfg.original_architecture or not model.cfg.init_weights:  # the weights came from afar
+        schemes = {"Hugging Face's initialisation": _as_hugging_face, **schemes}
+    sources = [
+        twins.fresh_source(name, model, partial(twins.reinitialised, model, scheme))
+        for name, scheme in schemes.items()
+    ]
+    sources[0].make(0)  # a weight that nothing initialises is refused now, before any long work
+    return [*sources, twins.at_own_scale(model, sources[0])]
+
+
+def _as_configured(twin: Any) -> None:
     twin.cfg.seed = None  # or init_weights would start again from the model's own seed
     twin.init_weights()
-    for name, weight in twin.named_parameters():
-        if name.endswith(".w"):
-            nn.init.ones_(weight)  # a norm's scale
     for module in twin.modules():
-        if hasattr(module, "reset_parameters"):
-            module.reset_parameters()
-    return twin.to(model.embed.W_E.device, print_details=False)
+        if type(module).__module__.startswith("transformer_lens."):
+            for name, weight in module.named_parameters(recurse=False):
+                if name == "w":  # a norm's scale
+                    nn.init.ones_(weight)
+                elif name.lstrip("_").partition("_")[0] == "b":
+                    nn.init.zeros_(weight)
 
 
-def pretrained(name: str) -> HookedTransformer:
-    try:
-        get_official_model_name(name)
-    except ValueError:
-        raise ValueError(
-            "TransformerLens 3.9 takes only the names in its own list, such as 'distilgpt2'"
-        ) from None
-    with _without_deprecation_warning(), redirect_stdout(io.StringIO()):  # it prints on success
-        return HookedTransformer.from_pretrained(name, device="cpu")
-
-
-def _stand_ins(model: HookedTransformer) -> dict[int, Any]:
-    """What `deepcopy` takes in place of each weight and each collection of hooks."""
-    stand_ins: dict[int, Any] = {id(model.tokenizer): model.tokenizer}
-    if hasattr(model, "counterlens"):
-        stand_ins[id(model.counterlens)] = None
-    for weight in model.parameters():
-        stand_ins[id(weight)] = nn.Parameter(torch.zeros_like(weight, device="cpu"))
-    for module in model.modules():
-        for name, value in vars(module).items():
-            is_context = isinstance(module, HookPoint) and name == "ctx"
-            if isinstance(value, dict | list) and ("_hooks" in name or is_context):
-                stand_ins[id(value)] = type(value)()
-    return stand_ins
+def _as_hugging_face(twin: Any) -> None:
+    """GPT-2's: small weights, and smaller ones where a layer writes to the stream."""
+    twin.cfg.init_mode, twin.cfg.initializer_range = "gpt2", 0.02
+    _as_configured(twin)
+    for name, weight in twin.named_parameters():
+        if name.endswith(("W_O", "W_out")):
+            weight /= (2 * twin.cfg.n_layers) ** 0.5
 
 
 @contextmanager

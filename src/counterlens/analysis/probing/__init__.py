@@ -1,0 +1,1 @@
+"""Reading a target from activations, and judging the reading against its baselines."""

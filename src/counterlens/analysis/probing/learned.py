@@ -1,0 +1,166 @@
+"""Is a target easier to read from a model than from the same model untrained?
+
+A wide random network holds almost any count, and a probe finds it given enough examples. A counter
+that is really there needs few. So the measure is the mean of log(held-out error + .002) over two
+small samples, and a model has learned the target where it lies below a one-sided Student
+prediction bound on what another twin would give.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from scipy.special import stdtrit
+
+from counterlens.analysis.probing.growth import Curve, Fit, Key, fit_curves, has_levelled_off
+from counterlens.analysis.probing.plan import Plan
+from counterlens.analysis.probing.scoring import measure
+from counterlens.progress import track
+from counterlens.subjects.backend.twins import TwinSource
+from counterlens.subjects.binding import bind_twin
+from counterlens.subjects.bound import BoundModel
+from counterlens.subjects.recording import Recording
+
+# After so many twins: the level at which the test says yes, and the t below which it gives up.
+# The looks share their twins, so that together they are wrong less than 5% of the time.
+LOOKS = {3: (0.005, 0.5), 5: (0.02, 1.5), 12: (0.04, np.inf)}
+FIRST_LOOK, LAST_LOOK = min(LOOKS), max(LOOKS)
+_ERROR_FLOOR = 0.002  # keeps one wrong row in a thousand from deciding
+_NO_ROOM = 0.004  # twins' error under which no model could stand out
+_LEAST_SPREAD = 0.04  # a few twins can agree by chance, more closely than their error is known
+_LEVELLED_OFF = 0.01  # for `untrained`, which varies by more than this from twin to twin
+_SEED_STRIDE = 1009
+
+
+@dataclass
+class Comparison:
+    """One probe of a model, beside the same probe of its twins."""
+
+    learned: bool | None = None
+    reason: str = ""
+    curves: dict[TwinSource, list[Curve]] = field(default_factory=lambda: defaultdict(list))
+
+
+def compare_with_twins(
+    plan: Plan,
+    model: BoundModel,
+    sources: Sequence[TwinSource],
+    own: Mapping[Key, Curve],
+    tests: Mapping[Key, int],
+) -> dict[Key, Comparison]:
+    """`tests` has the keys to decide, each with the number of tests that share its 5%.
+
+    Every key gets a few twins from the first source, for its `untrained` score. The model must
+    beat each source in turn, and twins are drawn only while some verdict is open.
+    """
+    found = {key: Comparison(True if key in tests else None) for key in own}
+    for source in sources:
+        undecided = {key for key in tests if found[key].learned}
+        shown = set(own) if source is sources[0] else set(undecided)
+        sizes = {key: own[key][-1].strings for key in own}
+        last = min(source.count or LAST_LOOK, LAST_LOOK)
+        for index in track(range(last), f"Twins of {model.name}"):
+            fully = shown if index < FIRST_LOOK else set()
+            if not (keys := [key for key in own if key in undecided or key in fully]):
+                break
+            seed = index if source.count else (plan.options.seed + index * _SEED_STRIDE) % 2**32
+            next_size = partial(_next_size, plan, {key: sizes[key] for key in fully}, index == 0)
+            with bind_twin(model, source.make(seed)) as twin:
+                twin.hooks(sorted({key.hook for key in keys}))
+                curves = fit_curves(plan, Recording(twin, plan.corpus), keys, next_size, brief=True)
+            for key, curve in curves.items():
+                found[key].curves[source].append(curve)
+                sizes[key] = curve[-1].strings if index == 0 else sizes[key]
+            if index + 1 in LOOKS or index + 1 == last:
+                undecided = {
+                    key
+                    for key in undecided
+                    if not _look(
+                        plan, key, own[key], found[key], source, tests[key], index + 1 == last
+                    )
+                }
+    return found
+
+
+def twin_score(plan: Plan, key: Key, fit: Fit) -> float:
+    """On the rows that twins are scored on."""
+    labels, few = key.question.labels, plan.n_twins_scored
+    counted = plan.counted(labels)[:few]
+    truth = labels.values[plan.scored[:few]]
+    return measure(key.question.kind, truth[counted], fit.answers[:few][counted])
+
+
+def decide(
+    error: float, twins: Sequence[float], tests: int, last: bool, spread_from: Sequence[float] = ()
+) -> bool | None:
+    """Whether `error` lies below the twins' prediction bound; None while more twins are needed."""
+    level, hopeless = LOOKS[LAST_LOOK if last else len(twins)]
+    others = spread_from or twins
+    spread = max(float(np.std(others, ddof=1)), _LEAST_SPREAD) * np.sqrt(1 + 1 / len(twins))
+    t = (np.mean(twins) - error) / spread
+    if t > stdtrit(len(others) - 1, 1 - level / tests):
+        return True
+    return None if t >= hopeless else False
+
+
+def _look(
+    plan: Plan, key: Key, own: Curve, found: Comparison, source: TwinSource, tests: int, last: bool
+) -> bool:
+    """Whether this source has settled the key. If so, the verdict is written into `found`."""
+    errors = {s: [_log_error(plan, key, c) for c in curves] for s, curves in found.curves.items()}
+    error, twins = _log_error(plan, key, own), errors[source]
+    # A checkpoint or two have no spread of their own, and borrow that of the fresh twins.
+    spread_from = max(errors.values(), key=len) if source.count else twins
+    if not np.isfinite([error, *twins]).all():
+        found.learned, found.reason = (
+            None,
+            "The target hardly varies in the strings that twins are scored on; give more strings.",
+        )
+    elif len(spread_from) < FIRST_LOOK:
+        found.learned = None
+        found.reason = (
+            f"There are too few untrained twins to show their spread; give {FIRST_LOOK} or more, "
+            "or a function from a seed to a fresh model, as Subject(model, untrained=...)."
+        )
+    elif (verdict := decide(error, twins, tests, last, spread_from)) is None:
+        return False
+    elif not verdict:
+        found.learned = False
+        perfect_would_fail = last and not decide(
+            np.log(_ERROR_FLOOR), twins, tests, last, spread_from
+        )
+        if np.mean(twins) < np.log(_ERROR_FLOOR + _NO_ROOM) or (
+            perfect_would_fail and error < min(twins)
+        ):
+            found.learned = None
+            found.reason = (
+                "Untrained twins give the target away almost perfectly, or vary too much, so no "
+                "model could stand out; longer or deeper strings may tell them apart."
+            )
+    return True
+
+
+def _log_error(plan: Plan, key: Key, curve: Curve) -> float:
+    scores = np.array([twin_score(plan, key, fit) for fit in curve[: len(plan.small_samples)]])
+    return float(np.log((1 - scores).clip(0, 1) + _ERROR_FLOOR).mean())
+
+
+def _next_size(
+    plan: Plan, limits: Mapping[Key, int], is_first: bool, key: Key, curve: Curve
+) -> int | None:
+    """The small samples; then, for `untrained`, as many strings as the model's own probe had.
+
+    The first twin stops sooner if its score has levelled off, and the next ones go straight there.
+    """
+    if len(curve) < len(plan.small_samples):
+        return plan.small_samples[len(curve)]
+    done = curve[-1].strings if curve else 0
+    if done >= limits.get(key, 0):
+        return None
+    if not is_first or plan.options.every_row:
+        return limits[key]
+    if curve and has_levelled_off(curve, _LEVELLED_OFF):
+        return None
+    return next(size for size in plan.sizes(key.question) if size > done)

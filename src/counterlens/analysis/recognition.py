@@ -1,0 +1,245 @@
+"""Does the model perform its task? A string is right only if every position is."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from jaxtyping import Bool
+
+from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
+from counterlens.analysis.split import Indices
+from counterlens.exceptions import InputError
+from counterlens.languages.language import Language
+from counterlens.options import Computed, from_arguments
+from counterlens.public import public
+from counterlens.subjects.binding import reread
+from counterlens.subjects.bound import OUTPUTS, BoundModel
+from counterlens.subjects.card import RECOGNISED
+from counterlens.tasks import Task
+
+_TRIAL_STRINGS = 100
+_CLEARLY_BETTER = 0.25  # a gain in recognition that shows a reading to be the wrong one
+
+
+@public
+def evaluate(
+    model: Any,
+    language: AnyLanguage,
+    strings: Strings = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> pd.DataFrame:
+    """Say of each string whether the model gets it wholly right.
+
+    Args:
+        model: A model made here, or a Subject with a readout.
+        language: A language, its name or its file.
+        strings: The strings, or how many to sample; up to 10,000 by default.
+        seed: Sets the sample.
+        device: Where the model runs; where it is, by default.
+
+    Returns:
+        A row a string: `string`, `length`, `max_depth`, `correct`, `trained_on`, and `longer` than
+        any training string. The last two are empty where the training strings are unknown. A task
+        with classes adds each one's tokens (`tokens_T`) and the share right (`recall_T`).
+    """
+    options = from_arguments(Computed, locals(), "evaluate")
+    with examinee(model, language, strings, options, keep_copies=True) as found:
+        found = _judged(found, with_mistakes=found.sampled)
+        corpus = found.trace.corpus
+        about = {"string": corpus.strings(), "length": corpus.lengths}
+        about["max_depth"] = corpus.max_depths(found.trace.counters)
+        return pd.DataFrame(about).join(_outcomes(found, np.arange(len(corpus))))
+
+
+@public
+def recognition(
+    model: Any,
+    language: AnyLanguage,
+    strings: Strings = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+) -> dict[str, Any]:
+    """The share of distinct strings that the model gets wholly right: `evaluate` in brief.
+
+    The arguments are those of `evaluate`.
+
+    Returns:
+        A row of `Result.models`. `recognition` leaves out strings that the model was trained on
+        and strings longer than any of those, which have figures of their own. If the rate is low
+        and another readout would give a far higher one, `likely_cause` says so.
+    """
+    options = from_arguments(Computed, locals(), "recognition")
+    with examinee(model, language, strings, options) as found:
+        found = _judged(found, with_mistakes=found.sampled)
+        return describe(found, np.arange(len(found.trace.corpus)), with_mistakes=False)
+
+
+def describe(found: Examinee, strings: Indices, *, with_mistakes: bool = True) -> dict[str, Any]:
+    """The model's row of `Result.models`, judged on these strings."""
+    model = found.model
+    row: dict[str, Any] = {
+        **found.names,
+        "source": model.card.source if model.card else "user",
+        "task": model.task.name if model.task else None,
+        "causal": model.backend.causal,
+    }
+    if model.task is None:
+        return row
+    if with_mistakes and model.task.takes_illegal:
+        found = _judged(replace(found, trace=found.trace.select(strings)), with_mistakes=True)
+        strings = np.arange(len(found.trace.corpus))
+    row |= summarise(_outcomes(found, strings))
+    if row["falls_short"]:
+        row["likely_cause"] = _likely_cause(found, strings[:_TRIAL_STRINGS])
+    return row
+
+
+def summarise(outcomes: pd.DataFrame) -> dict[str, Any]:
+    """From `evaluate`'s table, in which copies of a string count once."""
+    outcomes = outcomes.drop_duplicates("string") if "string" in outcomes else outcomes
+    seen, longer = (outcomes[n].fillna(False).to_numpy(bool) for n in ("trained_on", "longer"))
+    groups = {"": ~seen & ~longer, "_seen": seen, "_longer": longer}
+    summary: dict[str, Any] = {}
+    for ending, chosen in groups.items():
+        summary[f"recognition{ending}"] = float(outcomes["correct"][chosen].mean())
+        summary[f"strings{ending}"] = int(chosen.sum())
+    # A language with few members can leave no fresh string to judge by.
+    judged = outcomes[next(chosen for chosen in groups.values() if chosen.any())]
+    summary["falls_short"] = bool(judged["correct"].mean() < RECOGNISED)
+    summary["unseen"] = bool(outcomes["trained_on"].notna().all())
+    for column in [name for name in outcomes if name.startswith("recall_")]:
+        tokens = judged[column.replace("recall_", "tokens_")]
+        right = (judged[column] * tokens).sum()
+        summary[column] = float(right / tokens.sum()) if tokens.any() else np.nan
+    return summary
+
+
+def right_at(
+    found: Examinee, rows: Indices, outputs: torch.Tensor | None = None
+) -> Bool[np.ndarray, " row"]:
+    """Whether the model's outputs, or these in their place, are right at each of the rows."""
+    task, language = task_of(found.model)
+    outputs = found.recording.one(rows, OUTPUTS) if outputs is None else outputs
+    strings = np.unique(found.trace.corpus.owners[rows])
+    answers = task.answers(language, found.trace.select(strings))
+    chosen = np.searchsorted(found.trace.corpus.rows_of(strings), rows)
+    return task.right(outputs.cpu(), torch.from_numpy(answers[chosen])).numpy()
+
+
+def task_of(model: BoundModel) -> tuple[Task, Language]:
+    language, card = model.language, model.card
+    if not isinstance(language, Language):
+        raise InputError("text has no right answers, so there is nothing to recognise")
+    if model.task is None:
+        other = (
+            "another language of that name" if card and card.language.name == language.name else ""
+        )
+        why = f"was made for {other or card.language.name}" if card else "was not made here"
+        raise InputError(
+            f"the model {model.name!r} {why}, so its logits cannot be read as answers for "
+            f"{language.name}; say how with Subject(model, readout=...), or --readout"
+        )
+    return model.task, language
+
+
+def _judged(found: Examinee, *, with_mistakes: bool) -> Examinee:
+    """On members alone, a model that accepts everything would look perfect."""
+    task, language = task_of(found.model)
+    corpus = found.trace.corpus
+    if not (with_mistakes and language.accepting(found.trace)[corpus.last_rows].all()):
+        return found
+    mixed = task.strings(language, corpus, np.random.default_rng(found.seed))
+    if mixed is corpus:
+        return found
+    distinct = mixed.select(np.sort(np.unique(mixed.hashes, return_index=True)[1]))
+    return replace(found, trace=language.trace(distinct, None))
+
+
+def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
+    task, language = task_of(found.model)
+    right = right_at(found, found.trace.corpus.rows_of(strings))
+    trace = found.trace.select(strings)
+    corpus = trace.corpus
+    hashes, longest = _training_strings(found.model, language)
+    unknown = pd.array([None] * len(corpus), dtype="boolean")
+    table = pd.DataFrame(
+        {
+            "correct": np.logical_and.reduceat(right, corpus.starts),
+            "trained_on": unknown if hashes is None else np.isin(corpus.hashes, hashes),
+            "longer": unknown if longest is None else corpus.lengths > longest,
+        }
+    )
+    counted = corpus.positions == 0 if task.per_string else np.ones_like(right)
+    for index, name in enumerate(task.classes):
+        of_class = counted & (task.answers(language, trace)[:, 0] == index)
+        tokens = pd.Series(np.bincount(corpus.owners[of_class], minlength=len(corpus)))
+        table[f"tokens_{name}"] = tokens
+        table[f"recall_{name}"] = np.bincount(corpus.owners, of_class & right) / tokens
+    return table
+
+
+def _training_strings(
+    model: BoundModel, language: Language
+) -> tuple[np.ndarray | None, int | None]:
+    """Their hashes and their greatest length, where known."""
+    if given := model.subject.trained_on:
+        corpus = language.encode(given, lambda index: f"trained_on[{index}]")
+        return corpus.hashes, int(corpus.lengths.max())
+    if given is not None:
+        return np.empty(0, dtype=np.uint64), None
+    return (
+        (model.card.trained_on, model.card.history.longest_string) if model.card else (None, None)
+    )
+
+
+def _likely_cause(found: Examinee, strings: Indices) -> str | None:
+    """Another way to read the model under which it does far better, if there is one."""
+    few = replace(found, trace=found.trace.select(strings))
+
+    def rate(model: BoundModel) -> float:
+        return float(
+            _outcomes(replace(few, model=model), np.arange(len(strings)))["correct"].mean()
+        )
+
+    as_given, rates = rate(found.model), {}
+    for changes in _other_readings(few):
+        with suppress(InputError):
+            other = rate(reread(found.model, **changes))
+            shown = (f"{name}={value!r}" for name, value in changes.items() if value is not None)
+            rates[", ".join(shown)] = other
+    best = max(rates, key=rates.__getitem__, default=None)
+    if (
+        best is None
+        or rates[best] < min(as_given + _CLEARLY_BETTER, RECOGNISED)
+        or rates[best] < as_given + 0.05
+    ):
+        return None
+    return (
+        f"it is probably read wrongly: with {best} it gets {rates[best]:.0%} of {len(strings)} "
+        f"strings right, against {as_given:.0%}"
+    )
+
+
+def _other_readings(few: Examinee) -> list[dict[str, Any]]:
+    model = few.model
+    if model.answers_per_string:
+        return [{"answer_at": place} for place in (0, -1)]
+    if model.task is None or model.task.name not in ("next", "lm"):
+        return []
+    # The end token is the one, not a symbol, that the model likes best after a whole string.
+    tokens, lengths = model.tokens(
+        few.trace.corpus.select(np.arange(min(len(few.trace.corpus), 8)))
+    )
+    last = lengths - 1 - len(model.suffix)
+    liked = model.backend.run(tokens)[np.arange(len(tokens)), last].float().softmax(-1).mean(0)
+    symbols = model.ids[: len(task_of(model)[1].alphabet)].tolist()
+    ends = [token for token in liked.argsort(descending=True).tolist() if token not in symbols]
+    readings: list[dict[str, Any]] = [{"readout": "sigmoid"}, {"readout": "softmax"}]
+    readings += [{"readout": "softmax", "suffix": (end,)} for end in ends[:1]]
+    return [{**reading, "task": "next"} if model.subject.task else reading for reading in readings]

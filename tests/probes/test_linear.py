@@ -98,7 +98,7 @@ def test_rounding_error_is_not_amplified_into_a_counter():
 def test_whitening_drops_the_direction_that_layer_norm_removes():
     inputs = torch.nn.functional.layer_norm(noise(5000, 16), (16,)) * 3 + 5
     whitening = whiten(inputs)
-    whitened = (inputs - whitening.mean) @ whitening.matrix
+    whitened = (inputs - whitening.mean) @ whitening.matrix.float()
     torch.testing.assert_close(whitened.T.cov(), torch.eye(15), atol=1e-3, rtol=0)
 
 

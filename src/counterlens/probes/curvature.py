@@ -1,120 +1,138 @@
-"""An approximate Hessian of a linear classifier's loss, factored for Newton steps.
+"""An approximate Hessian of the linear classifier's objective, factored for Newton steps.
 
-A row makes the loss curve only between its own class and each rival. The Hessian is therefore a
-graph Laplacian over classes whose edges are Gram matrices, and a sample of (row, rival) pairs
-estimates it at the cost of one Gram matrix, however many classes there are.
+A row x with probabilities p adds p_j p_k (e_j − e_k)(e_j − e_k)ᵀ ⊗ xxᵀ to the Hessian for each two
+classes j and k. So the Hessian is the Laplacian of a graph whose nodes are the classes and whose
+edges are Gram matrices, and the ridge adds the identity to each edge that it ties. Three
+approximations make that cheap. They change how many steps a fit takes, and not where it ends.
+
+1. A row counts only on the edges at its own class, with the other class's probability for its
+   weight. Unlike p_j p_k, that stays large where the row is confidently wrong.
+2. Most of those weights are nearly 0, so a few thousand (row, other class) pairs estimate all of
+   the Gram matrices, however many rows and classes there are.
+3. Only the first axes get Gram matrices. Each later axis is taken to be independent of the
+   others, which leaves it one small Laplacian over the classes.
 """
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
-from counterlens.probes.discriminant import Start
-from counterlens.probes.softmax_loss import Sample
+from counterlens.probes.discriminant import Discriminant, Point
+from counterlens.probes.weighted_rows import WeightedRows
 
-# Up to this many weights get the sampled Hessian; further axes are taken to be still white.
-MAX_WEIGHTS = 2200
-PAIRS_PER_WEIGHT = 8
-MIN_PAIRS = 4096
-# Stands in for the rows that the sample missed.
-SHRINKAGE = 0.03
-# While this share of the prior's doubt is left, every axis is as good as white.
-UNINFORMED = 0.8
+PAIRS_PER_WEIGHT = 10
+# A row's weight on an edge is the other class's probability times this. 1 would be right for a
+# row that is nearly sure, and 1/2 for rows in doubt, where both classes' rows count on one edge.
+EDGE_SHARE = 0.65
+# This share of each edge is added as a diagonal, to stand in for the pairs that were not drawn.
+UNDRAWN_SHARE = 0.01
+# What that diagonal and the ridge charge the bias, against 1 for a weight.
+BIAS_SHARE = 1e-3
+
+Edges = Float[Tensor, "label label"]
+
+
+def laplacian(edges: Edges) -> Edges:
+    return edges.sum(1).diag() - edges
 
 
 class Curvature:
     def __init__(
-        self, sample: Sample, rivalries: Float[Tensor, "label row"], start: Start, chain: Tensor
-    ) -> None:
-        classes = sample.classes
-        edges = rivalries.new_zeros(classes, classes).index_add_(1, sample.labels, rivalries)
-        edges = edges + edges.T
-        # Adding one vector to every class changes nothing, so the best connected one is held.
-        self._free = torch.arange(classes, device=edges.device) != edges.sum(1).argmax()
-
-        axes = min(MAX_WEIGHTS // classes, len(start.penalty))
-        prior = edges.new_zeros(classes).index_add_(0, sample.labels, sample.weights)
-        if edges.sum() > UNINFORMED * (prior.sum() - prior @ prior / prior.sum()):
-            axes = 0
-        self._axes = axes
-        # With white axes, one eigenbasis over classes serves each axis's own penalty.
-        tied = torch.linalg.cholesky(self._laplacian(chain.double()))
-        untie = torch.linalg.inv(tied)
-        values, vectors = torch.linalg.eigh(untie @ self._laplacian(edges.double()) @ untie.T)
-        self._modes = untie.T @ vectors
-        self._scales = 1 / (values.clamp(min=0)[:, None] + start.penalty[axes:])
-        if axes:
-            pairs = max(PAIRS_PER_WEIGHT * axes * classes, MIN_PAIRS)
-            floors = edges * (SHRINKAGE * axes * classes / pairs) + chain
-            grams = _grams(sample, rivalries, edges, start.basis[:, : axes - 1], pairs)
-            self._factor = self._factorise(grams, floors, start.penalty[:axes])
-
-    def solve(self, gradient: Float[Tensor, "label axis"]) -> Float[Tensor, "label axis"]:
-        """The inverse Hessian times `gradient`."""
-        free = gradient[self._free]
-        white = self._modes.T @ free[:, self._axes :].double()
-        free[:, self._axes :] = self._modes @ (white * self._scales)
-        if self._axes:
-            solved = free[:, : self._axes].reshape(-1, 1)
-            solved = torch.linalg.solve_triangular(self._factor, solved, upper=False)
-            solved = torch.linalg.solve_triangular(self._factor.T, solved, upper=True)
-            free[:, : self._axes] = solved.view(-1, self._axes)
-        return torch.zeros_like(gradient).index_put_((self._free,), free)
-
-    def _laplacian(self, edges: Float[Tensor, "label label"]) -> Float[Tensor, "free free"]:
-        return (torch.diag(edges.sum(1)) - edges)[self._free][:, self._free]
-
-    def _factorise(
         self,
-        grams: dict[tuple[int, int], Float[Tensor, "axis axis"]],
-        floors: Float[Tensor, "label label"],
-        penalty: Float[Tensor, " axis"],
-    ) -> Float[Tensor, "weight weight"]:
-        size = len(floors) - 1
-        hessian = floors.new_zeros(size, self._axes, size, self._axes)
-        hessian.diagonal(dim1=1, dim2=3).copy_(self._laplacian(floors)[..., None] * penalty)
-        places = (self._free.cumsum(0) * self._free - 1).tolist()  # -1 for the held class
-        for (low, high), gram in grams.items():
-            ends = [places[end] for end in (low, high) if places[end] >= 0]
-            for end in ends:
-                hessian[end, :, end].add_(gram)
-            if len(ends) == 2:
-                hessian[ends[0], :, ends[1]].sub_(gram)
-        # Only the upper triangle is filled, which is the lower one in LAPACK's column order.
-        hessian = hessian.view(size * self._axes, -1).T
-        for slack in (2e-5, 1e-3, 1e-1):  # enough to cover float32's rounding
-            hessian.diagonal().mul_(1 + slack)
-            factor, failed = torch.linalg.cholesky_ex(hessian)
-            if not failed:
-                return factor
-        return torch.diag(hessian.diagonal().sqrt())
+        rows: WeightedRows,
+        probabilities: Float[Tensor, "label row"],
+        discriminant: Discriminant,
+        ties: Edges,
+        max_weights: int,
+    ) -> None:
+        """`ties` is the ridge's strength between each two classes, and `max_weights` bounds the
+        classes times the axes that get Gram matrices."""
+        classes = rows.classes
+        doubts = (probabilities * (EDGE_SHARE * rows.weights)).scatter_(0, rows.labels[None], 0)
+        edges = doubts.new_zeros(classes, classes).index_add_(1, rows.labels, doubts).double()
+        edges += edges.T.clone()
+        self._first = first = min(max(max_weights // classes, 2), discriminant.prior.shape[1])
+        variances = pad(discriminant.variances, (1, 0), value=1)
+
+        # The first axes: Gram matrices and diagonals, as one matrix.
+        blocks = _grams(rows, doubts, edges, discriminant.basis[:, : first - 1].float())
+        diagonals = UNDRAWN_SHARE * edges[..., None] * variances[:first] + ties[..., None]
+        diagonals[..., 0] *= BIAS_SHARE
+        blocks.diagonal(dim1=2, dim2=3).add_(diagonals)
+        self._factor = _factorise(blocks, held=int(edges.sum(1).argmax()))
+
+        # A later axis of variance v has the Hessian v·L(edges) + L(ties). One change of basis over
+        # the classes makes both Laplacians diagonal, and so serves every such axis. (The constant
+        # fills the null space of L(ties), where no gradient points.)
+        untie = torch.linalg.cholesky(laplacian(ties) + ties.mean()).inverse()
+        stiffness, modes = torch.linalg.eigh(untie @ laplacian(edges) @ untie.T)
+        self._modes = untie.T @ modes
+        self._stiffness = stiffness.clamp(min=0)[:, None] * variances[first:] + 1
+
+    def solve(self, gradient: Point) -> Point:
+        """The inverse Hessian times `gradient`."""
+        first = gradient[:, : self._first].float().reshape(-1, 1)
+        first = torch.linalg.solve_triangular(self._factor, first, upper=False)
+        first = torch.linalg.solve_triangular(self._factor.T, first, upper=True)
+        later = self._modes @ (self._modes.T @ gradient[:, self._first :] / self._stiffness)
+        return torch.cat([first.view(len(gradient), -1), later], 1)
 
 
 def _grams(
-    sample: Sample,
-    rivalries: Float[Tensor, "label row"],
-    edges: Float[Tensor, "label label"],
+    rows: WeightedRows,
+    doubts: Float[Tensor, "label row"],
+    edges: Edges,
     basis: Float[Tensor, "feature axis"],
-    pairs: int,
-) -> dict[tuple[int, int], Float[Tensor, "axis axis"]]:
-    """For each two classes, the Gram matrix of the rows that confuse them; axis 0 is a 1."""
-    boost = (edges / edges.max() + 1e-3).rsqrt()  # weak edges need their rows too
-    chances = boost.index_select(1, sample.labels).mul_(rivalries)
-    ladder = chances.flatten().cumsum(0, dtype=torch.float64)
-    rung = float(ladder[-1]) / pairs
-    steps = torch.arange(pairs, device=ladder.device, dtype=torch.float64)
-    picks, copies = torch.searchsorted(ladder, (steps + 0.5) * rung).unique_consecutive(
-        return_counts=True
-    )
-    rival, rows = picks // len(sample), picks % len(sample)
-    own = sample.labels[rows]
-    edge, order = (own.minimum(rival) * sample.classes + own.maximum(rival)).sort(stable=True)
-    roots = (copies * rung / boost[rival, own]).sqrt()[order, None]
+) -> Float[Tensor, "label label axis axis"]:
+    """For each two classes, the Gram matrix of the rows that confuse them. Axis 0 is a constant."""
+    classes, size = rows.classes, basis.shape[1] + 1
+    # Weak edges need their pairs too, so an edge is drawn as the root of its weight.
+    boost = (edges / edges.max() + 1e-3).rsqrt().float()
+    chances = boost.index_select(1, rows.labels).mul_(doubts)
+    picks, shares = _draw(chances.flatten(), PAIRS_PER_WEIGHT * classes * size)
+    other, drawn = picks // len(rows), picks % len(rows)
+    own = rows.labels[drawn]
+    edge, order = (own.minimum(other) * classes + own.maximum(other)).int().sort(stable=True)
+    roots = (shares / boost[other, own]).sqrt_()[order, None]
 
-    distinct, places = sample.rows[rows[order]].unique(return_inverse=True)
-    features = sample.fit.project(distinct, torch.nn.functional.pad(basis, (1, 0)))
+    basis = pad(basis, (1, 0))
+    if len(rows) < 2 * len(drawn):
+        features = (rows.centred @ basis).index_select(0, drawn[order])
+    else:
+        features = rows.centred.index_select(0, drawn[order]) @ basis
     features[:, 0] = 1
-    features = features.index_select(0, places).mul_(roots)
     edge, sizes = edge.unique_consecutive(return_counts=True)
-    parts = zip(edge.tolist(), features.split(sizes.tolist()), strict=True)
-    return {divmod(index, sample.classes): part.T @ part for index, part in parts}
+    grams = torch.stack([part.T @ part for part in features.mul_(roots).split(sizes.tolist())])
+    blocks = grams.new_zeros(classes, classes, size, size)
+    blocks[edge // classes, edge % classes] = blocks[edge % classes, edge // classes] = grams
+    return blocks
+
+
+def _draw(
+    chances: Float[Tensor, " pair"], count: int
+) -> tuple[Int[Tensor, " drawn"], Float[Tensor, " drawn"]]:
+    """`count` evenly spaced draws: those drawn, and how much of the total each stands for."""
+    ladder = chances.cumsum(0, dtype=torch.float64)
+    rung = float(ladder[-1]) / count
+    marks = torch.arange(0.5, count, device=ladder.device, dtype=torch.float64) * rung
+    picks, copies = torch.searchsorted(ladder, marks).unique_consecutive(return_counts=True)
+    return picks, copies.float() * rung
+
+
+def _factorise(
+    blocks: Float[Tensor, "label label axis axis"], held: int
+) -> Float[Tensor, "weight weight"]:
+    """The Cholesky factor of the Laplacian whose edges are `blocks`."""
+    degrees = blocks.sum(1)
+    # Adding one vector to every class changes nothing, so the Laplacian is singular. Doubling one
+    # class's block mends that, and in effect holds that class still.
+    degrees[held] *= 2
+    blocks.neg_().diagonal().copy_(degrees.permute(1, 2, 0))
+    hessian = blocks.transpose(1, 2).flatten(0, 1).flatten(1).T  # in LAPACK's column order
+    for slack in (2e-5, 1e-3, 1e-1):  # the least that covers float32's rounding
+        hessian.diagonal().mul_(1 + slack)
+        factor, failed = torch.linalg.cholesky_ex(hessian)
+        if not failed:
+            return factor
+    return hessian.diagonal().sqrt().diag()

@@ -1,5 +1,6 @@
-"""The rows that probes are fitted on, and what every probe of the same rows can share."""
+"""The rows that probes are fitted on, and the work that every probe of the same rows can share."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,18 +9,18 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from counterlens.exceptions import InputError
-from counterlens.probes.whitening import Whitening, chunk_rows, whiten
+from counterlens.probes.whitening import Whitening, chunk_rows, chunks, whiten
 
 # Rows count as copies when four random whitened coordinates agree to one part in this many.
 COPY_PRECISION = 2**13
-COPY_SAMPLE_ROWS = 32_768
+COPY_SAMPLE_ROWS = 8192
 # Merging has a cost of its own, so it needs fewer than this share of the sample to be distinct.
 COPY_WORTHWHILE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
 class ProbeData:
-    """Activations with one column of labels for each probe."""
+    """Activations, with a column of labels for each probe. The rows may come in any order."""
 
     inputs: Float[Tensor, "row feature"]
     labels: Shaped[Tensor, "row column"]
@@ -31,6 +32,7 @@ class ProbeData:
                 f"inputs of shape {tuple(self.inputs.shape)} and labels of shape "
                 f"{tuple(self.labels.shape)} are not [row, feature] and [row, column]"
             )
+        object.__setattr__(self, "inputs", self.inputs.detach().float())
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -38,15 +40,6 @@ class ProbeData:
     def with_labels(self, labels: Shaped[Tensor, "row column"]) -> "ProbeData":
         """The same activations, and the work already done on them, under other labels."""
         return ProbeData(self.inputs, labels, self._shared)
-
-    def centred(self, rows: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen feature"]:
-        return self.inputs.index_select(0, rows).sub_(self.whitening.mean)
-
-    def project(
-        self, rows: Int[Tensor, " chosen"], basis: Float[Tensor, "feature axis"]
-    ) -> Float[Tensor, "chosen axis"]:
-        chunks = rows.split(chunk_rows(len(basis), rows.device))
-        return torch.cat([self.centred(chunk) @ basis for chunk in chunks])
 
     @property
     def whitening(self) -> Whitening:
@@ -61,29 +54,36 @@ class ProbeData:
             self._shared["originals"] = _originals(self.inputs, self.whitening)
         return self._shared["originals"]
 
+    def centred(self, rows: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen feature"]:
+        return self.inputs.index_select(0, rows).sub_(self.whitening.mean)
+
+    def centred_chunks(self) -> Iterator[tuple[slice, Float[Tensor, "chunk feature"]]]:
+        """All rows in float64, a slice at a time, for sums that whitening will magnify."""
+        size = chunk_rows(self.inputs.shape[1], self.inputs.device)
+        mean = self.whitening.mean.double()
+        for first in range(0, len(self), size):
+            rows = slice(first, first + size)
+            yield rows, self.inputs[rows].double().sub_(mean)
+
 
 def _originals(
     inputs: Float[Tensor, "row feature"], whitening: Whitening
 ) -> Int[Tensor, " row"] | None:
-    sample = _fingerprints(inputs[:COPY_SAMPLE_ROWS], whitening)
-    if len(sample.unique()) > COPY_WORTHWHILE * len(sample):
+    generator = torch.Generator().manual_seed(0)
+    mixing = torch.randn(whitening.rank, 4, generator=generator, dtype=torch.float64)
+    mixing *= COPY_PRECISION / whitening.rank**0.5
+    projection = (whitening.matrix @ mixing.to(inputs.device)).float().T
+    multipliers = torch.randint(2**62, (4, 1), generator=generator).to(inputs.device)
+
+    def fingerprints(rows: Tensor) -> Tensor:
+        coordinates = [projection @ (chunk - whitening.mean).T for chunk in chunks(rows)]
+        return (torch.cat(coordinates, 1).round_().long() * multipliers).sum(0)
+
+    distinct, group = fingerprints(inputs[:COPY_SAMPLE_ROWS]).unique(return_inverse=True)
+    if len(distinct) > COPY_WORTHWHILE * len(group):
         return None
-    distinct, group = _fingerprints(inputs, whitening).unique(return_inverse=True)
+    if len(group) < len(inputs):
+        distinct, group = fingerprints(inputs).unique(return_inverse=True)
     rows = torch.arange(len(inputs), device=inputs.device)
     first = torch.empty_like(distinct).scatter_reduce_(0, group, rows, "amin", include_self=False)
     return first[group]
-
-
-def _fingerprints(
-    inputs: Float[Tensor, "row feature"], whitening: Whitening
-) -> Int[Tensor, " row"]:
-    generator = torch.Generator().manual_seed(0)
-    mixing = torch.randn(whitening.rank, 4, generator=generator).to(inputs.device)
-    projection = whitening.matrix @ (mixing * COPY_PRECISION / max(whitening.rank, 1) ** 0.5)
-    multipliers = torch.randint(2**62, (4, 1), generator=generator).to(inputs.device)
-    return torch.cat(
-        [
-            ((projection.T @ (chunk - whitening.mean).T).round_().long() * multipliers).sum(0)
-            for chunk in inputs.split(chunk_rows(inputs.shape[1], inputs.device))
-        ]
-    )

@@ -1,71 +1,88 @@
-"""Where a linear classifier starts: linear discriminant analysis, with a fitted temperature."""
+"""Linear discriminant analysis: a classifier's coordinates, and the point that it starts from.
+
+Write S for the activations' covariance within classes, and R for the identity on the unwhitened
+activations. A linear classifier's ridge measures a weight vector w by wᵀ(S + ρR)w. With ρ = 0 that
+is the noise that w puts on a logit, so an exact counter, which has none, can take the very large
+weights that it needs. A larger shrinkage ρ also discourages the faint directions, which random
+networks have by the hundred. This module finds the axes in which S + ρR is the identity.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from counterlens.probes.data import ProbeData
 from counterlens.probes.probe import Layer
-from counterlens.probes.softmax_loss import Sample
 
-# The start is the best pairing of a floor on the within-class variance and a scale of logits.
-VARIANCE_FLOORS = (1e-2, 1e-4, 1e-6)
-SCALES = (0.1, 0.4, 1.0)
-LEAST_PENALTY = 1e-6
+# No direction's variance within classes is taken to be less than this share of its whole variance.
+VARIANCE_FLOOR = 1e-6
+
+# A classifier in float64: each class's bias, then its weight on each axis.
+Point = Float[Tensor, "label axis"]
 
 
 @dataclass(frozen=True)
-class Start:
-    """Coordinates for a linear classifier, and a point in them. Axis 0 is the bias."""
+class ClassMeans:
+    counts: Float[Tensor, " label"]
+    whitened: Float[Tensor, "label rank"]
 
-    basis: Float[Tensor, "feature rank"]
-    penalty: Float[Tensor, " axis"]
-    """What the ridge charges each axis."""
-    point: Float[Tensor, "label axis"]
+    @classmethod
+    def of(cls, data: ProbeData, labels: Int[Tensor, " row"]) -> "ClassMeans":
+        counts = labels.bincount().double()
+        sums = counts.new_zeros(len(counts), data.inputs.shape[1])
+        for rows, centred in data.centred_chunks():
+            sums.index_add_(0, labels[rows], centred)
+        # The mean of all is taken off again, as the whitening holds it only in float32.
+        means = sums / counts[:, None] - sums.sum(0) / len(data)
+        return cls(counts, means @ data.whitening.matrix)
 
-    def layer(self, point: Float[Tensor, "label axis"]) -> Layer:
+
+class Discriminant:
+    """Axes in which S + ρR is the identity, with those that part the classes first."""
+
+    def __init__(self, data: ProbeData, means: ClassMeans, shrinkage: float) -> None:
+        whitening = data.whitening
+        # 1. Whitened activations have covariance I = S + B, where B is that of the class means,
+        #    and R is diagonal there. Scaling each axis turns I + ρR into I, so S + ρR into I − B.
+        scales = (1 + shrinkage * whitening.raw_penalty).rsqrt()
+        centres = means.whitened * scales
+        # 2. B has rank below the number of classes. An SVD gives its eigenvectors and values.
+        shares = (means.counts / len(data))[:, None]
+        vectors, roots, _ = torch.linalg.svd((centres * shares.sqrt()).T, full_matrices=False)
+        leading = min(len(centres) - 1, whitening.rank)
+        between = roots[:leading].square()
+        # 3. Turn those eigenvectors into the first axes. Householder reflections do that and move
+        #    the others little, so the rest are still nearly in order of variance.
+        self._reflections = torch.geqrf(vectors[:, :leading])
+        # 4. I − B is now diagonal, and differs from I only on the first axes. Stretch them.
+        self._stretches = torch.ones_like(scales)
+        self._stretches[:leading] = (1 - between).clamp(min=VARIANCE_FLOOR).rsqrt()
+        self._whitening, self._scales = whitening, scales
+        centres = self._turned(centres) * self._stretches
+
+        self.variances: Float[Tensor, " rank"] = scales.square()  # roughly, within classes
+        self.separation = float(between[0])  # the most of an axis's variance that classes explain
+        # 5. If class k were Gaussian with mean m and covariance I, its logit would be
+        #    m·x − m·m/2 + log(share of k). The last term is the prior, and the others the guess.
+        self.guess: Point = torch.cat([centres.square().sum(1, keepdim=True) / -2, centres], 1)
+        self.prior: Point = torch.nn.functional.pad(shares.log(), (0, whitening.rank))
+
+    def layer(self, point: Point) -> Layer:
         """A point as weights on centred activations, and biases."""
-        return point[:, 1:] @ self.basis.T, point[:, 0]
+        return (point[:, 1:] @ self.basis.T).float(), point[:, 0].float()
 
+    def point_of(self, layer: Layer) -> Point:
+        """The inverse of `layer`. Weight on a direction that the whitening dropped is lost."""
+        weight, bias = (part.double() for part in layer)
+        turned = self._turned(weight @ self._whitening.inverse / self._scales)
+        return torch.cat([bias[:, None], turned / self._stretches], 1)
 
-def discriminant_start(pilot: Sample) -> Start:
-    """Whitened axes, with those that part the class means first.
+    @cached_property
+    def basis(self) -> Float[Tensor, "feature rank"]:
+        return self._turned(self._whitening.matrix * self._scales).mul_(self._stretches)
 
-    An axis is charged its within-class variance, so an exact counter can take the very large
-    weights that it needs.
-    """
-    matrix = pilot.fit.whitening.matrix
-    whitened = pilot.fit.project(pilot.rows, matrix).T
-    table = whitened.new_zeros(pilot.classes, len(pilot))
-    table.scatter_(0, pilot.labels[None], pilot.weights[None])
-    prior = table.sum(1, keepdim=True).clamp(min=0.5 / len(pilot.fit))
-    means = table @ whitened.T / prior
-    rotation = torch.linalg.svd((means - whitened @ pilot.weights) * prior.sqrt()).Vh
-    leading = rotation[: pilot.classes - 1]
-    scores, means = leading @ whitened, means @ leading.T
-    deviations = (scores - means[pilot.labels].T).double()
-    within = (deviations * pilot.weights) @ deviations.T
-    # Counting every class alike keeps a rare, distant one from getting enormous weights.
-    spread = means.double().T @ means.double() / pilot.classes
-    spread.diagonal().add_(1)
-
-    candidates, losses = [], []
-    for floor in VARIANCE_FLOORS:
-        weight = torch.linalg.solve(within + floor * spread, means.double().T).T.float()
-        bias = -(weight * means).sum(1, keepdim=True) / 2
-        logits = torch.addmm(bias, weight, scores)
-        logits -= logits.amax(0)
-        for scale in SCALES:
-            candidates.append(torch.cat([bias * scale + prior.log(), weight * scale], 1))
-            scaled = logits * scale + prior.log()
-            losses.append(
-                scaled.clamp(min=-50).logsumexp(0) @ pilot.weights - (scaled * table).sum()
-            )
-    best = candidates[int(torch.stack(losses).argmin())]
-
-    rest = (0, len(rotation) - len(leading))
-    penalty = torch.nn.functional.pad(within.diagonal().float(), rest, value=1)
-    penalty = penalty.clamp(LEAST_PENALTY, 1)
-    penalty = torch.cat([penalty.amin(0, keepdim=True), penalty])
-    return Start(matrix @ rotation.T, penalty, torch.nn.functional.pad(best, rest))
+    def _turned(self, rows: Float[Tensor, "any rank"]) -> Float[Tensor, "any rank"]:
+        return torch.ormqr(*self._reflections, rows, left=False)

@@ -1,6 +1,6 @@
 """Fit one probe to each column of labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float, Shaped
@@ -8,20 +8,19 @@ from torch import Tensor
 
 from counterlens.exceptions import InputError
 from counterlens.options import Kind, Recipe
+from counterlens.probes.classifier import SCARCE_ROWS, fit_classifier
 from counterlens.probes.data import ProbeData
-from counterlens.probes.logistic import fit_logistic
 from counterlens.probes.mlp import fit_mlp
 from counterlens.probes.paper import fit_as_paper
 from counterlens.probes.probe import Layer, Probe, predict
 from counterlens.probes.regression import fit_least_squares
-from counterlens.probes.whitening import require_finite
+from counterlens.probes.whitening import chunks, require_finite
 
 __all__ = ["ProbeData", "fit_probes"]
 
 HIDDEN_WIDTH = 128
-# With fewer rows than this to a direction, a linear probe also tries each of RIDGES.
-SCARCE_ROWS = 50
-RIDGES = (1e3, 1e2, 1e1, 1e0, 1e-1)
+# Where rows are scarce, a linear regression tries each of these.
+RIDGES = (0.0, 1e-3, 1e-2, 1e-1, 1e0, 1e1, 1e2, 1e3)
 
 
 @torch.no_grad()
@@ -36,75 +35,114 @@ def fit_probes(
     ordered: bool = True,
     starts: Sequence[Probe | None] | None = None,
 ) -> list[Probe]:
-    """A probe for each column, the same to rounding whatever other columns come with it.
+    """A probe for each column of labels, the same to rounding whatever columns come with it.
 
-    With `ordered=False` no penalty assumes that the classes have an order. `starts` offers an
-    earlier linear classifier for each column, which can change only how long a fit takes.
+    Args:
+        fit: The rows to fit on.
+        validation: Other rows, with the same columns. Where a probe may overfit, they choose how
+            much to hold it back. They may be empty.
+        kind: "classify" takes each distinct label for a class, and "regress" for a number.
+        layers: 1 is linear. More have ReLU between them.
+        recipe: "fast", or "paper" for the paper's own loop.
+        seed: Fixes the initial weights and every sample of rows.
+        ordered: Whether neighbouring labels are alike, as depths are. If not, nothing in the fit
+            depends on how the classes are numbered.
+        starts: For each column, an earlier probe or None. A linear classifier begins from it if it
+            is one too, has the same width, and is better than beginning afresh. That changes how
+            long the fit takes, and not what it converges to.
     """
-    if starts is not None and len(starts) != fit.labels.shape[1]:
-        raise InputError(f"there are {len(starts)} starts for {fit.labels.shape[1]} columns")
+    columns = fit.labels.shape[1]
+    starts = [None] * columns if starts is None else starts
+    _check(fit, validation, starts)
+    device, dtype = fit.inputs.device, torch.int64 if kind == "classify" else torch.float32
+    fit = fit.with_labels(fit.labels.to(device, dtype))
+    validation = ProbeData(validation.inputs.to(device), validation.labels.to(device, dtype))
+    if kind == "regress" and layers == 1 and recipe == "fast":
+        return _linear_regressors(fit, validation)
+
+    probes = []
+    for column, start in enumerate(starts):
+        own, held = (data.with_labels(data.labels[:, column, None]) for data in (fit, validation))
+        if kind == "classify":
+            probes.append(_classifier(own, held, layers, recipe, seed, ordered, start))
+        else:
+            probes.append(_regressor(own, held, layers, recipe, seed))
+    return probes
+
+
+def _check(fit: ProbeData, validation: ProbeData, starts: Sequence[Probe | None]) -> None:
     if not len(fit):
         raise InputError("there are no rows to fit a probe on")
+    shapes = [(data.inputs.shape[1], data.labels.shape[1]) for data in (fit, validation)]
+    if shapes[0] != shapes[1]:
+        raise InputError(
+            f"the rows to fit on have (features, columns) {shapes[0]}, and the validation rows "
+            f"{shapes[1]}; they must be the same"
+        )
+    if len(starts) != fit.labels.shape[1]:
+        raise InputError(
+            f"there are {len(starts)} starts for {fit.labels.shape[1]} columns of labels; "
+            "give a probe or None for each column"
+        )
     require_finite(fit.labels, "labels")
     require_finite(validation.labels, "labels")
-    device = fit.inputs.device
-    columns, held_inputs = fit.labels.to(device).T.contiguous(), validation.inputs.to(device)
-    # Where a probe may overfit, there are several candidates to choose from.
-    if kind == "classify":
-        candidates = [
-            _classifiers(fit, labels, layers, recipe, seed, ordered) for labels in columns
-        ]
-    else:
-        candidates = _regressors(fit, columns.float(), layers, recipe, seed)
-    return [
-        _best(own, ProbeData(held_inputs, held[:, None]))
-        for own, held in zip(candidates, validation.labels.to(device).T, strict=True)
-    ]
+    require_finite(validation.inputs, "activations")
 
 
-def _classifiers(
+def _classifier(
     fit: ProbeData,
-    labels: Shaped[Tensor, " row"],
+    validation: ProbeData,
     depth: int,
     recipe: Recipe,
     seed: int,
     ordered: bool,
-) -> list[Probe]:
-    classes, targets = labels.long().unique(return_inverse=True)
+    start: Probe | None,
+) -> Probe:
+    classes, targets = fit.labels[:, 0].unique(return_inverse=True)
     if len(classes) == 1 or not fit.whitening.rank:
-        fits = [_constant(fit, (targets.bincount() / len(fit)).log())]
+        fits = [_constant(fit, (targets.bincount().float() / len(fit)).log())]
     elif depth == 1 and recipe == "fast":
-        fits = [
-            [layer]
-            for layer in fit_logistic(fit, targets, len(classes), _ridges(fit), seed, ordered)
-        ]
+        if start is not None and not _is_linear_classifier(start, fit.inputs.shape[1]):
+            start = None
+        fits = [[fit_classifier(fit, validation, classes, ordered, start, seed)]]
     else:
         fits = _by_descent(fit, targets, len(classes), depth, recipe, seed)
-    return [Probe(_origin(fit, recipe), layers, classes) for layers in fits]
+    return _best([Probe(_origin(fit, recipe), layers, classes) for layers in fits], validation)
 
 
-def _regressors(
-    fit: ProbeData, columns: Float[Tensor, "column row"], depth: int, recipe: Recipe, seed: int
-) -> list[list[Probe]]:
-    centres = columns.mean(1)
-    targets = columns - centres[:, None]
-    spreads = torch.linalg.vector_norm(targets, dim=1) / len(fit) ** 0.5
-    targets /= spreads.clamp(min=1e-30)[:, None]
-    linear = depth == 1 and recipe == "fast" and fit.whitening.rank
-    solved = list(fit_least_squares(fit, targets, _ridges(fit))) if linear else []
+def _is_linear_classifier(probe: Probe, width: int) -> bool:
+    return probe.classes is not None and len(probe.weights) == 1 and len(probe.mean) == width
 
-    def candidates(index: int) -> Iterator[Probe]:
-        centre, spread = centres[index], spreads[index]
-        if spread == 0 or not fit.whitening.rank:
-            fits = [_constant(fit, centres.new_zeros(1))]
-        elif linear:
-            fits = [[(weight[index, None], bias[index, None])] for weight, bias in solved]
-        else:
-            fits = _by_descent(fit, targets[index], 1, depth, recipe, seed)
-        for *rest, (weight, bias) in fits:
-            yield Probe(_origin(fit, recipe), [*rest, (weight * spread, bias * spread + centre)])
 
-    return [list(candidates(index)) for index in range(len(columns))]
+def _linear_regressors(fit: ProbeData, validation: ProbeData) -> list[Probe]:
+    mean, centres = fit.whitening.mean, fit.labels.mean(0)
+    ridges = RIDGES if _scarce(fit) and len(validation) else (0.0,)
+    weights = torch.stack(list(fit_least_squares(fit, (fit.labels - centres).T, ridges)))
+    chosen = weights[0]
+    if len(ridges) > 1:
+        answers = [(chunk - mean) @ weights.flatten(0, 1).T for chunk in chunks(validation.inputs)]
+        residuals = torch.cat(answers).unflatten(1, weights.shape[:2])
+        residuals -= (validation.labels - centres)[:, None]
+        chosen = weights.take_along_dim(residuals.square_().sum(0).argmin(0)[None, :, None], 0)[0]
+    return [
+        Probe(mean, [(weight[None], centre[None])])
+        for weight, centre in zip(chosen, centres, strict=True)
+    ]
+
+
+def _regressor(
+    fit: ProbeData, validation: ProbeData, depth: int, recipe: Recipe, seed: int
+) -> Probe:
+    centre, spread = fit.labels.mean(), fit.labels.std(correction=0)
+    if spread == 0 or not fit.whitening.rank:
+        fits = [_constant(fit, centre.new_zeros(1))]
+    else:
+        fits = _by_descent(fit, (fit.labels[:, 0] - centre) / spread, 1, depth, recipe, seed)
+    candidates = [
+        Probe(_origin(fit, recipe), [*hidden, (weight * spread, bias * spread + centre)])
+        for *hidden, (weight, bias) in fits
+    ]
+    return _best(candidates, validation)
 
 
 def _by_descent(
@@ -132,10 +170,6 @@ def _origin(fit: ProbeData, recipe: Recipe) -> Float[Tensor, " feature"]:
 
 def _scarce(fit: ProbeData) -> bool:
     return len(fit) < SCARCE_ROWS * fit.whitening.rank
-
-
-def _ridges(fit: ProbeData) -> tuple[float, ...]:
-    return RIDGES if _scarce(fit) else ()
 
 
 def _best(candidates: list[Probe], validation: ProbeData) -> Probe:

@@ -1,151 +1,184 @@
-"""Multinomial logistic regression by damped quasi-Newton steps on growing samples."""
+"""Multinomial logistic regression with a ridge: the objective, and the descent to its minimum.
+
+With weights w_k and a bias for each class k, in a `Discriminant`'s axes, the objective is
+
+    Σ over rows of the cross-entropy  +  RIDGE/2 · Σ over j < k of ties[j, k] · |w_j − w_k|².
+
+Ordered classes are tied to their neighbours, so that a depth with few rows follows the depths
+beside it. Unordered classes are all tied alike, which is the usual ridge. Either way the objective
+is convex, and its gradient for class k is Σ over rows of (p_k − [the label is k]) · x, plus RIDGE
+times row k of L(ties) · w, where L is the Laplacian.
+
+It is minimised by L-BFGS, with `Curvature` for its first guess at the Hessian.
+"""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
-from counterlens.probes.curvature import Curvature
-from counterlens.probes.data import ProbeData
-from counterlens.probes.discriminant import Start, discriminant_start
-from counterlens.probes.probe import Layer
-from counterlens.probes.softmax_loss import PILOT_ROWS, Sample, pilot_size
+from counterlens.probes.curvature import Curvature, Edges, laplacian
+from counterlens.probes.discriminant import Discriminant, Point
+from counterlens.probes.weighted_rows import WeightedRows, softmax_losses
 
-GROWTH = 4
-CURVATURE_ROWS = 16_384
-# Just enough to keep separable classes finite. Like every ridge here, it is divided by the rows.
-RIDGE = 0.01
-# A stage ends when a step gains less than this many nats,
+RIDGE = 0.01  # just enough to keep separable classes finite
+# The descent ends when the last few steps together gained less than this many nats a row,
+# plus the second share of the objective.
 TOLERANCE = 1e-3
-# or, on a sample, less than this share of what fitting its noise would gain.
-NOISE_SHARE = 0.05
-# A row is kept with this multiple of the doubt about it, and at least with the second chance.
-DOUBT_FACTOR = 10
-SURE_CHANCE = 0.05
-MAX_STEPS = 30
-REFRESH_EVERY = 3
-MEMORY = 10
-DAMPING = 0.1
-MAX_BACKTRACKS = 8
+RELATIVE_TOLERANCE = 0.005
+PATIENCE = 3
+MAX_STEPS = 500
+MEMORY = 6
+REFRESH_EVERY = 6
+# How many weights each Hessian in turn covers. A slow descent gets a dearer, better one.
+HESSIAN_SIZES = (800, 800, 800, 800, 800, 1200, 1200, 1600)
+DAMPING = 0.05
+# A line search ends where the slope is less than this share of what it was at the start.
+FLAT_ENOUGH = 0.5
+MAX_TRIALS = 30
 
-Point = Float[Tensor, "label axis"]
-
-
-def fit_logistic(
-    fit: ProbeData,
-    labels: Int[Tensor, " row"],
-    classes: int,
-    ridges: Sequence[float],
-    seed: int,
-    ordered: bool,
-) -> Iterator[Layer]:
-    """The maximum-likelihood classifier, then one for each of the falling `ridges`."""
-    whitening = fit.whitening
-    ties = torch.ones(classes, classes, device=labels.device).fill_diagonal_(0)
-    ties = ties.triu(-1).tril(1) if ordered else ties / classes
-    whole = Sample.of_all(fit, labels, classes)
-    size = pilot_size(fit)
-    sample = whole.about(size, seed)
-    descent = _Descent(discriminant_start(sample), ties, seed)
-    while sample is not whole:
-        noise = whitening.rank * classes / size / 2
-        descent.run(sample, size, RIDGE, max(TOLERANCE, NOISE_SHARE * noise))
-        size *= GROWTH
-        sample = whole.about(size, seed)
-    descent.run(whole, len(fit), RIDGE, TOLERANCE)
-    yield descent.start.layer(descent.point)
-
-    penalty = torch.nn.functional.pad(whitening.raw_penalty, (1, 0), value=1e-4)
-    descent = _Descent(
-        Start(whitening.matrix, penalty, torch.zeros_like(descent.point)), ties, seed
-    )
-    for ridge in ridges:
-        descent.run(whole, len(fit), ridge, TOLERANCE)
-        yield descent.start.layer(descent.point)
+Logits = Float[Tensor, "label row"]
 
 
-class _Descent:
-    """L-BFGS around a sampled Hessian.
+@dataclass(frozen=True, eq=False)
+class Objective:
+    discriminant: Discriminant
+    ordered: bool
 
-    The ridge is on the differences between neighbouring classes, so that a depth with few rows
-    follows the depths beside it.
-    """
+    @cached_property
+    def ties(self) -> Edges:
+        classes = len(self.discriminant.prior)
+        others = self.discriminant.prior.new_ones(classes, classes).fill_diagonal_(0)
+        return others.triu(-1).tril(1) if self.ordered else others / classes
 
-    def __init__(self, start: Start, ties: Tensor, seed: int) -> None:
-        self.ties, self.laplacian = ties, ties.sum(1).diag() - ties
-        self.start, self.point, self.seed = start, start.point, seed
-        self.damping = DAMPING
+    @cached_property
+    def _springs(self) -> Edges:
+        return RIDGE * laplacian(self.ties)
 
-    def run(self, sample: Sample, size: int, ridge: float, tolerance: float) -> None:
-        """Converge on `sample`, which stands for `size` rows."""
-        if self.point is not self.start.point:
-            sample = self._doubtful(sample, size)
-        few = sample.about(CURVATURE_ROWS, self.seed + 1)
-        ridge /= size
-        loss, gradient = self._objective(sample, ridge, self.point)
+    def pull(self, point: Point) -> Point:
+        """The ridge's gradient. Its value is half the product of this with the point."""
+        pull = self._springs @ point
+        pull[:, 0] = 0
+        return pull
+
+    def ridge(self, point: Point) -> float:
+        return _dot(self.pull(point), point) / 2
+
+    def logits(self, rows: WeightedRows, point: Point) -> Logits:
+        weight, bias = self.discriminant.layer(point)
+        return torch.addmm(bias[:, None], weight, rows.centred.T)
+
+    def best_multiple(self, rows: WeightedRows, point: Point) -> tuple[float, Point]:
+        """Of the prior plus 1, 1/3, 1/9... times `point`: the least objective, and where it is.
+
+        The ridge counts here too. Where classes are far apart, the loss alone would take weights
+        in the millions, and a descent would have to walk all the way back.
+        """
+        logits, ridge = self.logits(rows, point), self.ridge(point)
+        offsets = self.discriminant.prior[:, :1].float()
+        best, scale = float("inf"), 1.0
+        for _ in range(MAX_TRIALS):
+            losses = softmax_losses(offsets.add(logits, alpha=scale), rows.labels)[1]
+            value = float(losses @ rows.weights) + ridge * scale**2
+            if value > 0.999 * best:
+                break
+            best, scale = value, scale / 3
+        return best, self.discriminant.prior + 3 * scale * point
+
+    def minimise(
+        self, rows: WeightedRows, point: Point, tolerance: float = TOLERANCE
+    ) -> tuple[Point, float]:
+        """The minimum, and the summed cross-entropy there."""
+        enough = tolerance * len(rows.data)
+        untie = torch.linalg.inv(laplacian(self.ties) + self.ties.mean())
+        # The logits are computed once and then moved by each step. Their rounding error is then
+        # in proportion to the step, and cannot hide what a small step gains beside large weights.
+        logits = self.logits(rows, point)
+        probabilities, losses = softmax_losses(logits.clone(), rows.labels)
         history: deque[tuple[Point, Point, float]] = deque(maxlen=MEMORY)
-        gained = 0.0
-        for index in range(MAX_STEPS):
+        gains: deque[float] = deque(maxlen=PATIENCE)
+        gradient = self._gradient(rows, point, probabilities)
+        value = float(losses @ rows.weights) + self.ridge(point)
+        # The objective is never negative, so one that is already this low has nothing to gain.
+        for index in range(MAX_STEPS if value > enough else 0):
             if index % REFRESH_EVERY == 0:
-                # Damping by the gradient's size keeps rare classes from exploding far from the
-                # optimum, and vanishes at it.
-                pull = float(
-                    (gradient * (self.laplacian.pinverse(1e-5) @ gradient) / self.start.penalty)
-                    .sum()
-                    .sqrt()
-                )
-                rivalries = few.rivalries(self.start.layer(self.point))
-                curvature = Curvature(
-                    few, rivalries, self.start, self.ties * (ridge + self.damping * pull)
-                )
-            step = _direction(gradient, history, curvature)
-            promised = -_dot(gradient, step)
-            if max(promised / 2, gained / 4) < tolerance and index:
-                return
-            for _ in range(MAX_BACKTRACKS):
-                new_loss, new_gradient = self._objective(sample, ridge, self.point + step)
-                if new_loss < loss:
-                    break
-                # To the minimum of the parabola through both losses and the first slope.
-                shrink = max(0.1, promised / (2 * (new_loss - loss + promised) + 1e-30))
-                step, promised = step * shrink, promised * shrink
-                self.damping = min(4 * self.damping, 1)
-            else:
-                return  # what is left to gain is below the rounding of the loss
-            self.damping /= 1.5
-            change = new_gradient - gradient
+                # Damping is a stronger ridge in the Hessian alone. In proportion to the gradient,
+                # it keeps rare classes from leaping far from the minimum, and vanishes near it.
+                damping = DAMPING * max(_dot(gradient, untie @ gradient), 0) ** 0.5
+                ties = (RIDGE + damping) * self.ties
+                size = HESSIAN_SIZES[min(index // REFRESH_EVERY, len(HESSIAN_SIZES) - 1)]
+                curvature = Curvature(rows, probabilities, self.discriminant, ties, size)
+            direction = _direction(gradient, history, curvature)
+            slope = _dot(gradient, direction)
+            found = self._search(rows, point, direction, slope, logits, losses)
+            if found is None:
+                break  # nothing is left to gain but rounding
+            length, gain, probabilities, losses = found
+            step = length * direction
+            point = point + step
+            gains.append(gain)
+            value -= gain
+            if sum(gains) * PATIENCE / len(gains) < enough + RELATIVE_TOLERANCE * value:
+                break
+            before, gradient = gradient, self._gradient(rows, point, probabilities)
+            change = gradient - before
             if (bend := _dot(step, change)) > 0:
                 history.append((step, change, bend))
-            self.point, gained = self.point + step, loss - new_loss
-            loss, gradient = new_loss, new_gradient
-            if max(promised / 2, gained) < tolerance:
-                return
+        return point, float(losses @ rows.weights)
 
-    def _doubtful(self, sample: Sample, size: int) -> Sample:
-        """Rows far on the right side of every boundary say little, so most can be left out."""
-        layer = self.start.layer(self.point)
+    def _gradient(self, rows: WeightedRows, point: Point, probabilities: Logits) -> Point:
+        errors = (probabilities * rows.weights).scatter_add_(
+            0, rows.labels[None], -rows.weights[None]
+        )
+        weights = (errors @ rows.centred).double() @ self.discriminant.basis
+        gradient = torch.cat([errors.sum(1, keepdim=True), weights], 1)
+        # The classes' gradients sum to 0 but for rounding, which the Hessian would magnify.
+        return gradient - gradient.mean(0) + self.pull(point)
 
-        def chances(rows: Sample) -> Float[Tensor, " row"]:
-            return (DOUBT_FACTOR * rows.doubts(layer) + SURE_CHANCE * size * rows.weights).clamp(
-                max=1
-            )
+    def _search(
+        self,
+        rows: WeightedRows,
+        point: Point,
+        direction: Point,
+        first_slope: float,
+        logits: Logits,
+        losses: Float[Tensor, " row"],
+    ) -> tuple[float, float, Logits, Float[Tensor, " row"]] | None:
+        """Move `logits` along `direction` to near the lowest objective on that line.
 
-        if len(sample) < PILOT_ROWS or chances(sample.about(1024, self.seed + 2)).mean() > 0.7:
-            return sample
-        return sample.thinned(chances(sample), self.seed + size)
-
-    def _objective(self, sample: Sample, ridge: float, point: Point) -> tuple[float, Point]:
-        loss, (weight, bias) = sample.loss(self.start.layer(point))
-        gradient = torch.cat([bias[:, None], weight @ self.start.basis], 1)
-        pull = ridge * self.start.penalty * (self.laplacian.double() @ point.double())
-        return loss + _dot(pull, point.double()) / 2, gradient + pull.float()
+        Returns the length of the step, what it gained, and the probabilities and losses there.
+        """
+        moves = self.logits(rows, direction)
+        moves -= moves.gather(0, rows.labels[None])  # now a row's slope is Σ p · move
+        pull = self.pull(direction)
+        ridge_slope, ridge_bend = _dot(pull, point), _dot(pull, direction)
+        length, short, long = 1.0, (0.0, first_slope), None
+        for _ in range(MAX_TRIALS):
+            probabilities, new = softmax_losses(logits.add(moves, alpha=length), rows.labels)
+            gain = float((losses - new) @ rows.weights)
+            gain -= length * (ridge_slope + length * ridge_bend / 2)
+            slope = float((probabilities * moves).sum(0) @ rows.weights)
+            slope += ridge_slope + length * ridge_bend
+            if gain > 0 and abs(slope) < FLAT_ENOUGH * -first_slope:
+                logits.add_(moves, alpha=length)
+                return length, gain, probabilities, new
+            # The minimum lies between a step that still slopes down and one that slopes up.
+            short, long = ((length, slope), long) if slope < 0 else (short, (length, slope))
+            if long is None:
+                length *= 2
+            else:
+                crossing = short[1] / (short[1] - long[1] - 1e-30)
+                length = short[0] + (long[0] - short[0]) * min(max(crossing, 0.2), 0.9)
+        return None
 
 
 def _direction(
     gradient: Point, history: deque[tuple[Point, Point, float]], curvature: Curvature
 ) -> Point:
+    """The Newton step, corrected by how the gradient changed over the last few steps."""
     direction, shares = -gradient, []
     for step, change, bend in reversed(history):
         shares.append(_dot(step, direction) / bend)

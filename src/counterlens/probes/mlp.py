@@ -8,10 +8,12 @@ from jaxtyping import Float, Int, Shaped
 from torch import Tensor
 
 from counterlens.probes.data import ProbeData
-from counterlens.probes.discriminant import discriminant_start
+from counterlens.probes.discriminant import ClassMeans, Discriminant
+from counterlens.probes.growing import pilot_of
+from counterlens.probes.logistic import Objective
 from counterlens.probes.network import Perceptron
 from counterlens.probes.probe import Layer
-from counterlens.probes.softmax_loss import Sample, pilot_size
+from counterlens.probes.weighted_rows import WeightedRows
 
 STEPS = {2: 480, 3: 400, 4: 300, 5: 260, 6: 240}
 BATCH = 640
@@ -51,15 +53,16 @@ def fit_mlp(
     Integer `targets` are class indices, and others are standardised values.
     """
     whitening = fit.whitening
+    matrix = whitening.matrix.float()
     pool = _pool(fit, targets, widths[-1], seed)
     steps, batch = STEPS[len(widths) - 1], min(BATCH, max(MIN_BATCH, len(fit) // 16))
-    runs = [(whitening.matrix, steps)]
+    runs = [(matrix, steps)]
     if steps * batch > SAFE_EPOCHS * len(fit):
-        runs += [(whitening.matrix, steps // divisor) for divisor in SHORTER_RUNS]
+        runs += [(matrix, steps // divisor) for divisor in SHORTER_RUNS]
     if scarce:
         # Whitening makes every faint direction as easy to memorise as the strong ones.
-        spreads = whitening.raw_penalty.rsqrt()
-        raw = whitening.matrix * spreads / spreads.square().mean().sqrt()
+        spreads = whitening.raw_penalty.rsqrt().float()
+        raw = matrix * spreads / spreads.square().mean().sqrt()
         runs += [(raw, steps // divisor) for divisor in SHORTER_RUNS]
     for basis, length in runs:
         yield _train(fit, pool, basis, widths, (length, batch), seed)
@@ -69,10 +72,12 @@ def _pool(fit: ProbeData, targets: Shaped[Tensor, " row"], outputs: int, seed: i
     if targets.is_floating_point():
         rows, ones = torch.arange(len(fit), device=targets.device), torch.ones_like(targets)
         return _Pool(rows, targets, ones / len(fit), ones, ones.new_zeros(1))
-    whole = Sample.of_all(fit, targets, outputs)
-    start = discriminant_start(whole.about(pilot_size(fit), seed))
-    need = whole.doubts(start.layer(start.point)).clamp_(min=0).sqrt_().add_(SURE_CHANCE)
-    need /= need @ whole.weights
+    whole = WeightedRows.of_all(fit, targets, outputs)
+    axes = Discriminant(fit, ClassMeans.of(fit, targets), 0.0)
+    _, guess = Objective(axes, ordered=False).best_multiple(pilot_of(whole, seed), axes.guess)
+    doubts = 1 - whole.losses(axes.layer(guess)).neg_().exp_()
+    need = doubts.clamp_(min=0).sqrt_().add_(SURE_CHANCE)
+    need /= need @ whole.weights / len(fit)
     prior = (targets.bincount() / len(fit)).log()
     return _Pool(whole.rows, whole.labels, need * whole.weights, 1 / need, prior)
 

@@ -78,5 +78,5 @@ def predict(
 ) -> Shaped[Tensor, "row column"]:
     """Each probe's answers, without ever holding a hidden layer for all rows."""
     require_finite(inputs, "activations")
-    chunks = inputs.split(chunk_rows(max(inputs.shape[1], 128), inputs.device))
+    chunks = inputs.split(4 * chunk_rows(max(inputs.shape[1], 128), inputs.device))
     return torch.cat([torch.stack([probe(chunk) for probe in probes], 1) for chunk in chunks])

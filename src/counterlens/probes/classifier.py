@@ -1,0 +1,147 @@
+"""The linear classifier: how much shrinkage it gets, and where its descent starts.
+
+The method is spread over four modules. `discriminant` gives coordinates and a first guess,
+`logistic` the objective and its descent, `curvature` the Hessian, and `growing` the rows.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from counterlens.probes.data import ProbeData
+from counterlens.probes.discriminant import ClassMeans, Discriminant, Point
+from counterlens.probes.growing import minimise_growing, minimise_thinned, pilot_of
+from counterlens.probes.logistic import RIDGE, TOLERANCE, Objective
+from counterlens.probes.probe import Layer, Probe
+from counterlens.probes.weighted_rows import WeightedRows
+
+# Values of `discriminant`'s ρ. Nearly every model does best at the usual one, or as well.
+SHRINKAGES = (0.0, 0.05, 1.0, 20.0, 400.0, 8000.0)
+USUAL_SHRINKAGE = 1.0
+# With fewer rows than this to a direction, the most shrinkage is considered too.
+SCARCE_ROWS = 50
+# A validation error this small is not worth another fit.
+NEGLIGIBLE_ERROR = 0.002
+VALIDATION_ROWS = 8192
+# Beyond this many rows times classes, a sample stands for the rows.
+MAX_LOGITS = 2**24
+# A class that a warm start never saw begins this many nats behind the one that it is taken for.
+NEWCOMER_HANDICAP = 2.0
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    shrinkage: float
+    layer: Layer
+    error: float  # on the validation rows
+    loss: float
+    ridge: float
+
+
+@torch.inference_mode()
+def fit_classifier(
+    fit: ProbeData,
+    validation: ProbeData,
+    classes: Int[Tensor, " label"],
+    ordered: bool,
+    start: Probe | None,
+    seed: int,
+) -> Layer:
+    """Logistic regression of the one column of `fit`, whose distinct values are `classes`.
+
+    Validation picks the shrinkage. Each fit costs a descent, so another than the usual one is
+    fitted only where something cheap says that it may do better.
+    """
+    problem = _Problem(fit, validation, classes, ordered, seed)
+    warm = None if start is None else problem.layer_like(start)
+    # An exact counter needs no shrinkage, and discriminant analysis alone reads it.
+    if problem.guess_error(0.0) <= NEGLIGIBLE_ERROR:
+        return problem.solve(0.0, warm).layer
+
+    best = problem.solve(USUAL_SHRINKAGE, warm)
+    scarce = len(fit) < SCARCE_ROWS * fit.whitening.rank
+    for extreme in (0.0, max(SHRINKAGES)) if scarce else (0.0,):
+        if problem.guess_error(extreme) < best.error:
+            best = min(best, problem.solve(extreme, None), key=lambda found: found.error)
+
+    # Go down the path for as long as validation clearly gains by it.
+    for shrinkage in [less for less in reversed(SHRINKAGES) if less < best.shrinkage]:
+        if best.error <= NEGLIGIBLE_ERROR or not _held_back(best, fit):
+            break
+        before = best
+        best = min(best, problem.solve(shrinkage, best.layer), key=lambda found: found.error)
+        if before.error - best.error < NEGLIGIBLE_ERROR:
+            break
+    return best.layer
+
+
+def _held_back(candidate: _Candidate, fit: ProbeData) -> bool:
+    """Whether less shrinkage could make the classifier right on more of its own rows."""
+    if candidate.ridge > candidate.loss:
+        return False  # the classes are separated already, and only the margin would grow
+    # A direction that is shrunk to nothing has no weight, and so adds nothing to the ridge.
+    stiffest = RIDGE * candidate.shrinkage * float(fit.whitening.raw_penalty.max())
+    return candidate.ridge > 0.1 * candidate.loss or stiffest > 0.01 * len(fit)
+
+
+class _Problem:
+    """One column of labels, and what its fits at different shrinkages share."""
+
+    def __init__(
+        self, fit: ProbeData, validation: ProbeData, classes: Tensor, ordered: bool, seed: int
+    ) -> None:
+        self._fit, self._classes, self._ordered, self._seed = fit, classes, ordered, seed
+        labels = torch.searchsorted(classes, fit.labels[:, 0].contiguous())
+        self._means = ClassMeans.of(fit, labels)
+        rows = WeightedRows.of_all(fit, labels, len(classes))
+        self._rows = rows.about(MAX_LOGITS // len(classes), seed)
+        self._pilot = pilot_of(self._rows, seed)
+        self._guesses: dict[float, tuple[Objective, float, Point]] = {}
+
+        # Every candidate is wrong on a class that was never fitted, so those rows are left out.
+        usable = torch.isin(validation.labels[:, 0], classes).nonzero()[:, 0]
+        checked, usable = (validation, usable) if len(usable) else (fit, rows.rows)
+        usable = usable[:: -(-len(usable) // VALIDATION_ROWS)]
+        self._checked = checked.inputs.index_select(0, usable).sub_(fit.whitening.mean)
+        self._answers = torch.searchsorted(classes, checked.labels[usable, 0])
+
+    def layer_like(self, start: Probe) -> Layer:
+        """An earlier classifier, for these classes and this mean."""
+        assert start.classes is not None
+        whitening = self._fit.whitening
+        matches = self._classes[:, None] == start.classes.to(self._classes.device)
+        known = matches.any(1)
+        centres = self._means.whitened @ whitening.inverse.T + whitening.mean
+        sources = torch.where(known, matches.int().argmax(1), start.outputs(centres).argmax(1))
+        bias = start.outputs(whitening.mean)[sources] - NEWCOMER_HANDICAP * ~known
+        return start.weights[0].to(bias.device)[sources], bias
+
+    def guess_error(self, shrinkage: float) -> float:
+        """The validation error of discriminant analysis, which takes no descent."""
+        objective, _, point = self._guess(shrinkage)
+        return self._error(objective.discriminant.layer(point))
+
+    def solve(self, shrinkage: float, warm: Layer | None) -> _Candidate:
+        objective, cold_value, point = self._guess(shrinkage)
+        axes, is_warm = objective.discriminant, False
+        if warm is not None and cold_value > TOLERANCE * len(self._fit):
+            value, offered = objective.best_multiple(self._pilot, axes.point_of(warm) - axes.prior)
+            if is_warm := value < cold_value:
+                point = offered
+        descend = minimise_thinned if is_warm else minimise_growing
+        point, loss = descend(objective, self._rows, point, self._seed)
+        layer = axes.layer(point)
+        return _Candidate(shrinkage, layer, self._error(layer), loss, objective.ridge(point))
+
+    def _guess(self, shrinkage: float) -> tuple[Objective, float, Point]:
+        if shrinkage not in self._guesses:
+            objective = Objective(Discriminant(self._fit, self._means, shrinkage), self._ordered)
+            start = objective.best_multiple(self._pilot, objective.discriminant.guess)
+            self._guesses[shrinkage] = objective, *start
+        return self._guesses[shrinkage]
+
+    def _error(self, layer: Layer) -> float:
+        logits = torch.addmm(layer[1][:, None], layer[0], self._checked.T)
+        return float((logits.gather(0, self._answers[None])[0] < logits.amax(0)).float().mean())

@@ -41,3 +41,4 @@ def test_the_released_dyck1_model_stores_depth_per_position(reference):
     assert scores.r2["depth_per_position"] >= 0.98
     assert scores.r2["depth"] == pytest.approx(0.45, abs=0.03)
     assert not scores.readable["depth"]
+    assert set(result.verdicts.stored_as) == {"depth_per_position"}

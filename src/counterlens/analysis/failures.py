@@ -114,7 +114,7 @@ def errors(
             found = within(found, options.fit_max_length, options.fit_max_depth)
         result = failures_of(found, options, asked)
     if result.breakdown.empty:
-        raise InputError("these strings have too many depths to classify; probe regresses them")
+        raise InputError("these strings have too many depths to classify; use probe")
     return Errors(replace(result, settings=options.model_dump(mode="json")))
 
 

@@ -91,7 +91,7 @@ class Recording:
         rows = rows[np.argsort(lengths, kind="stable")]
         last = np.empty(len(self._keys), dtype=np.int64)
         last[self._keys[rows]] = rows
-        return rows[last[self._keys[rows]] == rows], [hook for hook in hooks if absent[hook].any()]
+        return np.unique(last[self._keys[rows]]), [hook for hook in hooks if absent[hook].any()]
 
 
 def _groups(widths: dict[str, int], most: int) -> list[list[str]]:

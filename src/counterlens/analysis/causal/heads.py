@@ -69,26 +69,35 @@ def heads_of(found: Examinee, counters: Sequence[int] | None) -> pd.DataFrame:
     if not isinstance(found.language, Language):
         raise InputError("what a head adds for each symbol has no meaning in real text")
     layers, sample = found.model.backend.attention_layers(), EditSample(found)
-    writing, rows = Writing(sample.fitted, chosen, found.language.alphabet), []
-    means: dict[Head, Tensor] = {}  # of the heads that are not constant
-    for index, layer in enumerate(track(layers, "Reading heads")):
-        recorded = sample.examinee.recording.at(
-            sample.fitted_rows, [layer.input_hook, layer.z_hook]
-        )
-        before, z = (values.cpu() for _, values in recorded)
-        z = z.unflatten(1, layer.weights.shape[:2])
-        for head in ((z != z[0]).any(0) & layer.weights.any(2)).any(1).nonzero()[:, 0].tolist():
-            means[index, head] = z[:, head].mean(0)
-        rows += [
-            {"layer": index, **row}
-            for row in writing.by_head(before, layer.scaled(z), layer.weights)
-        ]
-    frame = pd.DataFrame(rows)
+    frame, means = _written(sample, layers, chosen, found.language.alphabet)
     dependence = Dependence(sample, Design(sample.fitted))
     frame = frame.merge(_drops(sample, dependence, layers, frame, means, chosen), how="left")
     frame = frame.merge(looking(sample, dependence, layers), how="left")
     frame["counts"] = (frame["writes"] >= _MIN_SHARE).astype("boolean").mask(frame["writes"].isna())
     return table("heads", frame.assign(**found.names).sort_values(["counter", "layer", "head"]))
+
+
+def _written(
+    sample: EditSample,
+    layers: Sequence[AttentionLayer],
+    counters: list[int],
+    alphabet: tuple[str, ...],
+) -> tuple[pd.DataFrame, dict[Head, Tensor]]:
+    """What each head writes of each counter, and the mean output of each head that varies."""
+    writing, rows, means = Writing(sample.fitted, counters, alphabet), [], {}
+    hooks = [h for layer in layers if layer.weights.any() for h in (layer.input_hook, layer.z_hook)]
+    recorded = sample.examinee.recording.at(sample.fitted_rows, hooks)
+    for index, layer in enumerate(track(layers, "Reading heads")):
+        if not layer.weights.any():  # as most of a compiled model's are
+            rows += [{"layer": index, **row} for row in writing.nothing(len(layer.weights))]
+            continue
+        before, z = (next(recorded)[1].cpu() for _ in range(2))
+        z = z.unflatten(1, layer.weights.shape[:2])
+        for head in ((z != z[0]).any(0) & layer.weights.any(2)).any(1).nonzero()[:, 0].tolist():
+            means[index, head] = z[:, head].mean(0)
+        written = writing.by_head(before, layer.scaled(z), layer.weights)
+        rows += [{"layer": index, **row} for row in written]
+    return pd.DataFrame(rows), means
 
 
 def _drops(

@@ -55,10 +55,22 @@ class Writing:
             shares, adds = self._attribute(slopes, centred[0], weights.double())
             if not np.all([d.determined(counter, "depth")[kept] for d in designs], axis=0).any():
                 shares, adds = shares * torch.nan, adds * torch.nan
-            for head, (share, added) in enumerate(zip(shares.tolist(), adds.T, strict=True)):
-                symbols = zip(self._alphabet, added.tolist(), strict=True)
-                record = {"counter": counter, "head": head, "writes": share}
-                yield record | {f"adds {symbol}": value for symbol, value in symbols}
+            yield from self._records(counter, shares, adds)
+
+    def nothing(self, n_heads: int) -> Iterator[dict[str, Any]]:
+        """The records of a layer that writes nothing."""
+        for counter in self._counters:
+            yield from self._records(
+                counter, torch.zeros(n_heads), torch.zeros(len(self._alphabet), n_heads)
+            )
+
+    def _records(
+        self, counter: int, shares: Float[Tensor, " head"], adds: Float[Tensor, "symbol head"]
+    ) -> Iterator[dict[str, Any]]:
+        for head, (share, added) in enumerate(zip(shares.tolist(), adds.T, strict=True)):
+            symbols = zip(self._alphabet, added.tolist(), strict=True)
+            record = {"counter": counter, "head": head, "writes": share}
+            yield record | {f"adds {symbol}": value for symbol, value in symbols}
 
     def _attribute(
         self,

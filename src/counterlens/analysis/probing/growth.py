@@ -195,19 +195,20 @@ class _Sample:
 def _answer(
     inputs: Inputs, rows: Indices, few: int, curves: Mapping[Key, Curve], also: Sequence[str]
 ) -> None:
-    wanted: dict[str, dict[Probe, int]] = defaultdict(dict)  # on how many of the rows
-    for key, curve in curves.items():
-        last = [probe for probe in (curve[-1].probe, curve[-1].control) if probe]
-        wanted[key.hook] |= {fit.probe: few for fit in curve} | dict.fromkeys(last, len(rows))
+    # By hook, by how many of the rows they answer on, and by kind: one call serves each such batch.
+    batches: dict[str, dict[tuple[int, str], list[Probe]]] = defaultdict(lambda: defaultdict(list))
+    for (hook, question), (*earlier, last) in curves.items():
+        batches[hook][few, question.kind] += [fit.probe for fit in earlier]
+        batches[hook][len(rows), question.kind] += filter(None, (last.probe, last.control))
     parts: dict[Probe | None, list[np.ndarray]] = defaultdict(list)
-    hooks, done = [*wanted, *also], 0
+    hooks, done = [*batches, *also], 0
     for chunk in track(inputs.chunks(rows, hooks), "Scoring"):
         for hook, values in inputs.at(chunk, hooks):
-            for probe, count in wanted.get(hook, {}).items():
-                if count > done:
-                    parts[probe].append(
-                        predict([probe], values[: count - done])[:, 0].cpu().numpy()
-                    )
+            for (count, _), probes in batches.get(hook, {}).items():
+                if probes and count > done:
+                    answers = predict(probes, values[: count - done]).T.cpu().numpy()
+                    for probe, own in zip(probes, answers, strict=True):
+                        parts[probe].append(own)
         done += len(chunk)
     for curve in curves.values():
         for fit in curve:

@@ -6,8 +6,8 @@ small samples, and a model has learned the target where it lies below a one-side
 prediction bound on what another twin would give.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,6 +17,8 @@ from scipy.special import stdtrit
 from counterlens.analysis.probing.growth import Curve, Fit, Key, fit_curves, has_levelled_off
 from counterlens.analysis.probing.plan import Plan
 from counterlens.analysis.probing.scoring import measure
+from counterlens.analysis.probing.targets import Labels
+from counterlens.options import Kind
 from counterlens.progress import track
 from counterlens.subjects.backend.twins import TwinSource
 from counterlens.subjects.binding import bind_twin
@@ -24,8 +26,8 @@ from counterlens.subjects.bound import BoundModel
 from counterlens.subjects.recording import Recording
 
 # After so many twins: the level at which the test says yes, and the t below which it gives up.
-# The looks share their twins, so that together they are wrong less than 5% of the time.
-LOOKS = {3: (0.005, 0.5), 5: (0.02, 1.5), 12: (0.04, np.inf)}
+# The levels add up to 5%, and giving up early can only make a false yes rarer.
+LOOKS = {3: (0.004, 0.5), 5: (0.021, 1.5), 12: (0.025, np.inf)}
 FIRST_LOOK, LAST_LOOK = min(LOOKS), max(LOOKS)
 _ERROR_FLOOR = 0.002  # keeps one wrong row in a thousand from deciding
 _NO_ROOM = 0.004  # twins' error under which no model could stand out
@@ -74,14 +76,29 @@ def compare_with_twins(
                 found[key].curves[source].append(curve)
                 sizes[key] = curve[-1].strings if index == 0 else sizes[key]
             if index + 1 in LOOKS or index + 1 == last:
-                undecided = {
-                    key
-                    for key in undecided
-                    if not _look(
-                        plan, key, own[key], found[key], source, tests[key], index + 1 == last
-                    )
+                look = partial(_look, plan, own, found, source, tests)
+                undecided = {key for key in undecided if not look(key, last=index + 1 == last)}
+                # One yes settles a target's verdict, and its other hooks get no twins of their own.
+                settled = {
+                    _family(key) for key in tests if found[key].learned and key not in undecided
                 }
+                if index + 1 > FIRST_LOOK:
+                    undecided = {
+                        k for k in undecided if not (_family(k) in settled and look(k, last=True))
+                    }
     return found
+
+
+def tests_sharing(asked: Iterable[Key], fixed: Container[str]) -> dict[Key, int]:
+    """Every hook and probe size is one more chance of a false yes for the same target, but for the
+    hooks that token and position fix."""
+    keys = list(asked)
+    chances = Counter(_family(key) for key in keys if key.hook not in fixed)
+    return {key: max(chances[_family(key)], 1) for key in keys}
+
+
+def _family(key: Key) -> tuple[Labels, Kind]:
+    return key.question.labels, key.question.kind
 
 
 def twin_score(plan: Plan, key: Key, fit: Fit) -> float:
@@ -106,11 +123,19 @@ def decide(
 
 
 def _look(
-    plan: Plan, key: Key, own: Curve, found: Comparison, source: TwinSource, tests: int, last: bool
+    plan: Plan,
+    own: Mapping[Key, Curve],
+    comparisons: Mapping[Key, Comparison],
+    source: TwinSource,
+    shared: Mapping[Key, int],
+    key: Key,
+    *,
+    last: bool,
 ) -> bool:
-    """Whether this source has settled the key. If so, the verdict is written into `found`."""
+    """Whether this source has settled the key. If so, the verdict is written into `comparisons`."""
+    found, tests = comparisons[key], shared[key]
     errors = {s: [_log_error(plan, key, c) for c in curves] for s, curves in found.curves.items()}
-    error, twins = _log_error(plan, key, own), errors[source]
+    error, twins = _log_error(plan, key, own[key]), errors[source]
     # A checkpoint or two have no spread of their own, and borrow that of the fresh twins.
     spread_from = max(errors.values(), key=len) if source.count else twins
     if not np.isfinite([error, *twins]).all():

@@ -18,7 +18,7 @@ from counterlens.results.verdicts import FORMS
 
 # Counts of strings. They shrink where strings average more than _LONG_STRING tokens.
 _SMALL_SAMPLES = (40, 160)  # that a model and its twins are compared on
-_TWINS_SCORED = 400
+_TWINS_SCORED = 300
 _MOST_SCORED = 5000  # which puts a score within a third of a point
 _CHOOSING = 100  # validation strings that pick among one fit's candidates
 _LONG_STRING = 100

@@ -1,6 +1,5 @@
 """Every question at every hook of one model, with its baselines and its first two verdicts."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ import torch
 from counterlens.analysis.examinee import Examinee
 from counterlens.analysis.probing.baselines import Baselines
 from counterlens.analysis.probing.growth import Curve, Key, fit_curves, has_levelled_off
-from counterlens.analysis.probing.learned import Comparison, compare_with_twins
+from counterlens.analysis.probing.learned import Comparison, compare_with_twins, tests_sharing
 from counterlens.analysis.probing.plan import Plan, Question
 from counterlens.analysis.probing.scoring import Score, Scorer, interval
 from counterlens.results.verdicts import MARGIN
@@ -85,11 +84,7 @@ def read_model(
         key: _readable(plan, key.question, scores[key], others[key.question]) for key in asked
     }
 
-    # Every hook and size is one more chance of a false yes for the same target.
-    chances = Counter((q.labels, q.kind) for hook, q in asked if hook not in inert)
-    tests = {
-        k: max(chances[k.question.labels, k.question.kind], 1) for k in asked if readable[k][0]
-    }
+    tests = {key: count for key, count in tests_sharing(asked, inert).items() if readable[key][0]}
     twins = compare_with_twins(plan, model, sources, asked, tests if sources else {})
     readings = {}
     for key, curve in asked.items():

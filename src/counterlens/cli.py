@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import tyro
 from pydantic import ValidationError
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import DisallowNone, FlagCreatePairsOff, Positional
 
 import counterlens as cl
 from counterlens import progress, terminal
@@ -316,7 +316,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 prog="counterlens",
                 description=cl.__doc__,
                 args=arguments,
-                config=(FlagCreatePairsOff,),
+                config=(FlagCreatePairsOff, DisallowNone),
             )
     except (InputError, OSError, ValidationError) as error:
         cause = explain(error, "options") if isinstance(error, ValidationError) else error

@@ -75,8 +75,9 @@ class TrainOptions(Computed):
     """Width of the feed-forward layers; twice the width if left out."""
     positions: Positions = "sinusoidal"
     """How the model is told where a token is."""
-    bos: bool = False
-    """Put a beginning-of-string token first. The lm and accept tasks always have one."""
+    bos: bool | None = None
+    """Put a beginning-of-string token first; if left out, only for a stack language. The lm and
+    accept tasks always have one."""
     norm: Norm = "pre"
     """Where the layer norms go."""
     steps: int | None = Field(None, ge=1, le=10_000_000)

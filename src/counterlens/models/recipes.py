@@ -21,6 +21,8 @@ BATCH_TOKENS = 448
 WARM_UP, COOL_DOWN = 0.05, 0.65  # shares of a cycle
 # Steps and peak rate. Most models need only the first cycle, and a near miss only a gentle second.
 CYCLES = ((220, 1.0), (120, 0.4), (300, 0.5), (700, 0.5), (1600, 0.3))
+# One more, for a model that is nearly there. Stack languages often need it.
+LAST_CYCLE, NEARLY = (2400, 0.12), 0.95
 # A model that is right on only 99% of strings passes this on 1,000 of them one time in 100.
 STOP_AT = 0.997
 
@@ -29,7 +31,7 @@ def most_steps(recipe: Recipe, strings: int) -> int:
     """How long a recipe may run by its own rule."""
     if recipe == "paper":
         return PAPER_EPOCHS * math.ceil(strings / PAPER_BATCH)
-    return sum(steps for steps, _ in CYCLES)
+    return sum(steps for steps, _ in (*CYCLES, LAST_CYCLE))
 
 
 def paper(
@@ -53,9 +55,12 @@ def fast(
     rng: np.random.Generator,
 ) -> Iterator[None]:
     """Cross-entropy and Muon, in cycles until the validation strings are recognised."""
-    batches = examples.bucketed(BATCH_TOKENS, rng)
+    # A string with one answer teaches far less than one with an answer at every token.
+    batches = examples.bucketed(BATCH_TOKENS * (3 if examples.task.per_string else 1), rng)
     optimiser = Muon(network)
-    for cycle, peak in [(steps, 1.0)] if steps else CYCLES:
+    for cycle, peak in [(steps, 1.0)] if steps else (*CYCLES, LAST_CYCLE):
+        if (cycle, peak) == LAST_CYCLE and not validation.recognised(NEARLY):
+            return
         for step in track(range(cycle), "Training"):
             batch = next(batches)
             loss = _mean(examples.task.loss(network(batch.tokens), batch.answers), batch)

@@ -41,7 +41,7 @@ def train(
     width: int = 32,
     mlp_width: int | None = None,
     positions: Positions = "sinusoidal",
-    bos: bool = False,
+    bos: bool | None = None,
     norm: Norm = "pre",
     steps: int | None = None,
     snapshot_every: int | None = None,
@@ -65,7 +65,8 @@ def train(
         width: Of the residual stream.
         mlp_width: Of the feed-forward layers; twice `width` by default.
         positions: "sinusoidal", "learned", "rotary" or "none".
-        bos: Put a beginning-of-string token first. "lm" and "accept" always have one.
+        bos: Put a beginning-of-string token first; by default only for a stack language. "lm" and
+            "accept" always have one.
         norm: Where the layer norms go: "pre", "post" or "none".
         steps: Train for exactly this many steps, in place of the recipe's own rule.
         snapshot_every: Keep the weights at every so many steps, for `snapshots`.
@@ -95,7 +96,7 @@ def train(
         taken, kept = _follow(run, network, options.snapshot_every)
         recognition = test.recognition()
         history = History(
-            options=options.model_dump() | {"layers": architecture.layers},
+            options=options.model_dump() | architecture.model_dump(include={"layers", "bos"}),
             steps=taken,
             recognition=recognition,
             recognition_strings=len(test),
@@ -166,6 +167,8 @@ def _architecture(language: Language, settings: TrainOptions, longest: int) -> A
     task = TASKS[settings.task]
     # One layer counts. Finding a stack's top, or a dip below zero, takes a second that reads it.
     needs_two = bool(language.stack_pairs) or task.per_string
+    # Without a BOS to attend to on an empty stack, Dyck-8 stays short of 99%.
+    bos = bool(language.stack_pairs) if settings.bos is None else settings.bos
     return Architecture(
         symbols=len(language.alphabet),
         outputs=task.n_logits(language),
@@ -174,10 +177,10 @@ def _architecture(language: Language, settings: TrainOptions, longest: int) -> A
         width=settings.width,
         head_width=settings.width // settings.heads,
         mlp_width=settings.mlp_width or 2 * settings.width,
-        context=max(MIN_CONTEXT, longest) + settings.bos + task.per_string,
+        context=max(MIN_CONTEXT, longest) + bos + task.per_string,
         positions=settings.positions,
         norm=settings.norm,
-        bos=settings.bos,
+        bos=bos,
     )
 
 

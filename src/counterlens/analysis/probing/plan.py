@@ -33,8 +33,12 @@ class Question:
     rival: bool = False
 
     @property
+    def is_linear_and_fast(self) -> bool:
+        return (self.layers, self.recipe) == (1, "fast")
+
+    @property
     def is_least_squares(self) -> bool:
-        return (self.kind, self.layers, self.recipe) == ("regress", 1, "fast")
+        return self.kind == "regress" and self.is_linear_and_fast
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +93,7 @@ class Plan:
         Only the linear probes are cheaper on fewer rows, so the others go straight to all.
         """
         sizes = list(self.small_samples)
-        if sizes and (question.layers, question.recipe) == (1, "fast"):
+        if sizes and question.is_linear_and_fast:
             while 3 * sizes[-1] < self.all_strings:
                 sizes.append(2 * sizes[-1])
         return sorted({*sizes, self.all_strings})

@@ -20,7 +20,9 @@ from counterlens.subjects.backend.twins import TwinSource
 from counterlens.subjects.bound import OUTPUTS
 from counterlens.subjects.recording import Recording
 
-_LEVELLED_OFF = 0.002
+_LEVELLED_OFF = 0.0025
+# Above each error, the multiple of the first sample from which a classifier is steady.
+_STEADY_FROM = ((0.1, 64), (0.03, 32), (_LEVELLED_OFF, 16), (-np.inf, 1))
 _LEAST_EXPLAINED = 0.1  # of the variance that the baselines leave, for a regression
 
 
@@ -105,17 +107,21 @@ def read_model(
 
 
 def _next_size(plan: Plan, key: Key, curve: Curve) -> int | None:
-    sizes = plan.sizes(key.question)
+    sizes, question = plan.sizes(key.question), key.question
     if plan.options.every_row:
         sizes = sorted({*plan.small_samples, plan.all_strings})
-    elif (
-        key.question.layers == 1
-        and key.question.recipe == "fast"
-        and curve
-        and has_levelled_off(curve, _LEVELLED_OFF)
-    ):
+    elif curve and question.is_linear_and_fast and _is_enough(curve, question):
         return None
     return sizes[len(curve)] if len(curve) < len(sizes) else None
+
+
+def _is_enough(curve: Curve, question: Question) -> bool:
+    """Whether every string would change the score by less than half a point."""
+    error = 1 - curve[-1].validation
+    # A classifier that errs often also varies from sample to sample, which a flat curve can hide.
+    steady = next(times for least, times in _STEADY_FROM if not error <= least)
+    is_steady = question.kind == "regress" or curve[-1].strings >= steady * curve[0].strings
+    return is_steady and has_levelled_off(curve, _LEVELLED_OFF)
 
 
 def _readable(

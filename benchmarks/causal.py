@@ -5,95 +5,60 @@ import torch
 from harness import Row, timed
 
 import counterlens as cl
-from counterlens.analysis.causal.intervene import run_trials
-from counterlens.options import InterveneOptions
-from counterlens.subjects.resume import Resumer
-from counterlens.subjects.subject import bind
+from counterlens.analysis.causal.intervene import applicable, effects_of
+from counterlens.analysis.examinee import examinee
+from counterlens.options import METHODS, Computed
+from counterlens.subjects.backend.rerun import Rerun
 
 BATCH = 128
 
 
-class PlainLoop(Resumer):
-    """`run_with_hooks` from the tokens of whole strings, padded to the longest."""
+class PlainLoop(Rerun):
+    """`run_with_hooks` from the tokens of whole strings, in batches of one length."""
 
-    def __init__(self, reader, corpus, hooks):
-        super().__init__(reader, corpus, hooks)
-        self.tokens = reader.tokens(corpus.padded(corpus.symbols, len(corpus.alphabet)))
+    def __init__(self, backend, tokens, lengths, hooks):
+        super().__init__(backend, tokens, lengths)
 
-    def run(self, hook, strings, deltas):
-        def add(values, hook):
-            return values + deltas
+    def at_tokens(self, hook, strings, places, deltas):
+        for sites, length in self._batches(strings):
+            at = np.arange(len(sites)), places[sites]
+            added = torch.zeros(len(sites), length, deltas.shape[1])
+            added[at] = deltas[sites]
+            yield sites, self._with_added(hook, strings[sites], added)[at][:, None]
 
-        tokens = self.tokens[strings, : deltas.shape[1]]
-        logits = self.reader.model.run_with_hooks(tokens, fwd_hooks=[(hook, add)])
-        return self.reader.decode(logits).numpy()
+    def everywhere(self, hook, strings, deltas):
+        for runs, length in self._batches(strings):
+            yield runs, self._with_added(hook, strings[runs], deltas[runs, :length])
 
-    def at_rows(self, hook, rows, deltas):
-        answers = []
-        for start in range(0, len(rows), BATCH):
-            batch = rows[start : start + BATCH]
-            site = np.arange(len(batch)), self.corpus.positions[batch]
-            added = torch.zeros(len(batch), self.tokens.shape[1], deltas.shape[1])
-            added[site] = deltas[start : start + BATCH]
-            answers.append(self.run(hook, self.corpus.owners[batch], added)[site])
-        return np.concatenate(answers)
+    def _batches(self, strings):
+        lengths = self.lengths[strings]
+        for length in np.unique(lengths):
+            same = np.flatnonzero(lengths == length)
+            yield from ((part, length) for part in np.split(same, range(BATCH, len(same), BATCH)))
 
-    def everywhere(self, hook, deltas):
-        corpus = self.corpus.select(np.unique(self.corpus.owners[: deltas.shape[1]]))
-        answers = []
-        batches = np.split(np.arange(len(corpus)), range(BATCH, len(corpus), BATCH))
-        for edit in deltas:
-            added = torch.from_numpy(corpus.padded(edit.numpy(), 0))
-            grid = np.concatenate([self.run(hook, batch, added[batch]) for batch in batches])
-            answers.append(grid[corpus.owners, corpus.positions])
-        return np.stack(answers)
+    def _with_added(self, hook, strings, added):
+        hooks = [(hook, lambda values, hook: values + added)]
+        return self.backend.module.run_with_hooks(
+            self.tokens[strings, : added.shape[1]], fwd_hooks=hooks
+        )
 
 
-def run_timed(model, language, strings, runner):
-    """The table, and the seconds of it that went on running edits."""
-    seconds = []
-
-    def clocked(method):
-        def run(self, *args):
-            taken, answers = timed(lambda: method(self, *args))
-            seconds.append(taken)
-            return answers
-
-        return run
-
-    class Clocked:
-        def __init__(self, *args):
-            self.runner = runner(*args)
-            self.answers, self.activations = self.runner.answers, self.runner.activations
-
-        at_rows = clocked(lambda self, *args: self.runner.at_rows(*args))
-        everywhere = clocked(lambda self, *args: self.runner.everywhere(*args))
-
-    with bind(model, language) as reader:
-        return run_trials(reader, strings, InterveneOptions(), Clocked), sum(seconds)
+def with_plain_loop(model, language, strings):
+    with examinee(model, language, strings, Computed()) as found:
+        tests = applicable(found, ("nonzero", "depth"), METHODS)
+        return effects_of(found, None, None, tests, rerun_with=PlainLoop)
 
 
 def measure() -> list[Row]:
     language = cl.language("shuffle2")
     model, strings = cl.train(language, seed=0), language.sample(10_000, seed=0)
-    ours_s, ours = timed(lambda: cl.intervene(model, language, strings), repeats=3)
-    _, our_edits_s = run_timed(model, language, strings, Resumer)
-    theirs_s, (theirs, their_edits_s) = timed(
-        lambda: run_timed(model, language, strings, PlainLoop)
-    )
+    ours_s, ours = timed(lambda: cl.intervene(model, language, strings), repeats=5)
+    theirs_s, theirs = timed(lambda: with_plain_loop(model, language, strings), repeats=3)
     gap = (ours["effect"] - theirs["effect"]).abs().max()
-    return [
-        Row(
-            work="All causal tests, Shuffle-2",
-            against="run_with_hooks on padded batches",
-            ours_s=ours_s,
-            theirs_s=theirs_s,
-            ours_accuracy=ours["effect"].mean(),
-            theirs_accuracy=theirs["effect"].mean(),
-            floor=10,
-            goal=30,
-            note="Both sides fit and score alike and skip edits of size zero; running the edits "
-            f"alone is {their_edits_s / our_edits_s:.0f}x. The accuracy is the mean effect, and no "
-            f"effect differs by more than {gap:.3f}.",
-        )
-    ]
+    note = (
+        "Both sides choose, fit and score the edits with our code, and differ in how they run them. "
+        f"The accuracy is the mean effect, and no effect differs by more than {gap:.3f}."
+    )
+    against = "`run_with_hooks` on batches of one length"
+    means = ours["effect"].mean(), theirs["effect"].mean()
+    return [Row("All causal tests, Shuffle-2", against, ours_s, theirs_s, *means, 10, 30, note)]

@@ -1,15 +1,14 @@
 """Probes against the paper's loop and against scikit-learn."""
 
 import math
-import warnings
 from itertools import islice
 from pathlib import Path
 
 import torch
 from harness import Row, timed
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from probing import careful_classifier
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -23,7 +22,6 @@ HOOK = "blocks.0.hook_resid_post"
 SIZES = (1, 2, 3, 4, 6)
 TIMED_STEPS = 1500
 ROWS = 250_000
-MARGIN = 0.005
 
 
 def measure() -> list[Row]:
@@ -68,7 +66,7 @@ def paper_table() -> Row:
         theirs = None
         note += ", on models trained here, for which no accuracy of the loop is published."
     return Row(
-        "The paper's probe table", "its loop", ours_s, theirs_s, ours, theirs, 250, 500, note
+        "The paper's probe table", "its loop", ours_s, theirs_s, ours, theirs, 400, 1000, note
     )
 
 
@@ -123,21 +121,11 @@ def ours(inputs, labels, kind):
 def linear(inputs, depths, test_inputs, test_depths) -> Row:
     ours_s, probes = timed(lambda: ours(inputs, depths, "classify"), repeats=5)
     accuracy = float((predict(probes, test_inputs)[:, 0] == test_depths).double().mean())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        for limit in (100, 200, 400, 800):
-            oracle = LogisticRegression(max_iter=limit)
-            theirs_s, _ = timed(lambda o=oracle: o.fit(inputs.numpy(), depths.numpy()))
-            theirs = oracle.score(test_inputs.numpy(), test_depths.numpy())
-            if theirs >= accuracy - MARGIN or oracle.n_iter_[0] < limit:
-                break
-    note = (
-        "Shuffle-2 depth from the default model's last layer. scikit-learn has its defaults, with "
-        "`max_iter` doubled from 100 to at most 800 until it converges or is within half a point; "
-        f"only its last fit, of {oracle.n_iter_[0]} iterations, is timed."
-    )
-    work = f"A linear probe, {ROWS:,} rows"
-    return Row(work, "`LogisticRegression`", ours_s, theirs_s, accuracy, theirs, 30, 100, note)
+    theirs_s, oracle = timed(lambda: careful_classifier().fit(inputs.numpy(), depths.numpy()))
+    theirs = oracle.score(test_inputs.numpy(), test_depths.numpy())
+    note = "Shuffle-2 depth from the default model's last layer; both sides' whitening is timed."
+    work, against = f"A linear probe, {ROWS:,} rows", "`newton-cholesky` on whitened rows"
+    return Row(work, against, ours_s, theirs_s, accuracy, theirs, note=note)
 
 
 def regression(inputs, depths, test_inputs, test_depths) -> Row:
@@ -147,4 +135,4 @@ def regression(inputs, depths, test_inputs, test_depths) -> Row:
     answers = predict(probes, test_inputs)[:, 0].numpy(), oracle.predict(test_inputs.numpy())
     scores = [r2_score(test_depths.numpy(), found) for found in answers]
     note = "The same rows, in float32 for both; accuracy is R²."
-    return Row("A regression probe", "`Ridge`", ours_s, theirs_s, *scores, 2, 5, note)
+    return Row("A regression probe", "`Ridge`", ours_s, theirs_s, *scores, note=note)

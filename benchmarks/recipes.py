@@ -1,7 +1,7 @@
 """Do both training recipes lead to the same verdicts?
 
 Run as `python benchmarks/recipes.py [LANGUAGE...]`. Exits non-zero if the recipes disagree on
-any counter's headline: the verdicts at its best hook.
+any counter's verdicts.
 """
 
 import sys
@@ -9,7 +9,6 @@ import sys
 import pandas as pd
 
 import counterlens as cl
-from counterlens.results.headlines import headlines
 
 RECIPES = ("fast", "paper")
 SEEDS = (0, 1, 2)
@@ -35,7 +34,7 @@ def report(title, table, keys, columns):
 def main(names):
     results = [probe_both(cl.language(name), seed) for name in names for seed in SEEDS]
     scores = pd.concat(result.scores for result in results)
-    best = pd.concat(map(headlines, results))
+    best = pd.concat(result.verdicts for result in results)
     keys = ["language", "seed", "counter"]
     report("Every hook", scores, ["hook", *keys], ["score"])
     return 0 if report("Best hook", best, keys, ["recognition", "score"]) else 1

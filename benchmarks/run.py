@@ -1,9 +1,9 @@
-"""The table of `make bench`. Name some of the areas below to run only those."""
+"""The table of `make bench`. Name some of the areas below, or `release`, to run only those."""
 
 import importlib
 import sys
 
-AREAS = ("probes", "training", "collection", "sampling", "causal")
+AREAS = ("probes", "probing", "causal", "training", "sampling")
 HEADER = ("Work", "Against", "Ours", "Theirs", "Ratio", "Floor", "Goal", "Accuracy: ours, theirs")
 
 

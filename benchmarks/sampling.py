@@ -61,8 +61,6 @@ def row(name):
         theirs_s=theirs_s,
         ours_accuracy=float(agree.mean()),
         theirs_accuracy=1.0,
-        floor=10,
-        goal=30,
         note="accuracy is the share of tokens labelled as the loop labels them",
     )
 

@@ -1,58 +1,101 @@
-"""Time and peak memory away from the default sizes. Each case runs in a process of its own.
+"""Time and peak memory of a whole examination, for other models and sizes than the default.
 
-Name some cases to run only those.
+Each case runs in a process of its own. Name some cases to run only those.
 """
 
 import resource
 import subprocess
 import sys
+import tempfile
 import warnings
+from pathlib import Path
 
 from harness import timed
 
-# name: (language, strings, longest, how the model is made)
+sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in ("validation", "studies")]
+
+
+def trained(name, strings=None, **options):
+    import counterlens as cl
+
+    return cl.train(name, **options), name, strings
+
+
+def long_strings():
+    import counterlens as cl
+
+    strings = cl.language("dyck1").sample(20_000, max_len=500)
+    return cl.train("dyck1", strings[:10_000], steps=220), "dyck1", strings[10_000:]
+
+
+def compiled():
+    import counterlens as cl
+
+    return cl.compile_tracr("dyck1", task="next"), "dyck1", None
+
+
+def foreign_model(kind):
+    import foreign
+    from cases import subject
+
+    import counterlens as cl
+
+    language = cl.language("dyck1")
+    model = getattr(foreign, kind)(4, 32, 1)
+    foreign.train_in_a_loop(model, language, language.sample(4000, seed=1), foreign.next_token, 300)
+    return subject(model, language, prefix=(3,), suffix=(2,), readout="softmax"), language, None
+
+
+def text():
+    import real_text
+
+    import counterlens as cl
+
+    return cl.Subject("distilgpt2"), cl.text(), real_text.json_documents()
+
+
 CASES = {
-    "dyck1": ("dyck1", 10_000, 50, {}),
-    "200 strings": ("dyck1", 200, 50, {}),
-    "100,000 strings": ("dyck1", 100_000, 50, {}),
-    "length 200": ("dyck1", 10_000, 200, {}),
-    "shuffle3": ("shuffle3", 10_000, 50, {}),
-    "shuffle8": ("shuffle8", 10_000, 50, {}),
-    "anbncn": ("anbncn", 10_000, 50, {}),
-    "boolean3": ("boolean3", 10_000, 50, {}),
-    "rotary, BOS": ("dyck1", 10_000, 50, {"positions": "rotary", "bos": True}),
-    "4 layers, width 256": ("dyck1", 10_000, 50, {"layers": 4, "width": 256}),
-    "Tracr": ("dyck1", 10_000, 50, None),
+    "default": lambda: trained("dyck1"),
+    "200 strings": lambda: trained("dyck1", 200),
+    "100,000 strings": lambda: trained("dyck1", 100_000),
+    "length 500": long_strings,
+    "language model": lambda: trained("dyck1", task="lm"),
+    "classifier": lambda: trained("dyck1", task="accept"),
+    "Hugging Face GPT-2": lambda: foreign_model("gpt2"),
+    "LSTM": lambda: foreign_model("Lstm"),
+    "Tracr": compiled,
+    "anbncn": lambda: trained("anbncn"),
+    "dyck8": lambda: trained("dyck8"),
+    "shuffle8": lambda: trained("shuffle8"),
+    "shuffle64": lambda: trained("shuffle64", steps=300),
+    "text": text,
 }
+EDITED_ONLY = ("shuffle8", "shuffle64")
 
 
 def measure(name):
     import counterlens as cl
 
-    warnings.simplefilter("ignore", cl.ShortfallWarning)  # the table shows the recognition
-    language_name, count, max_len, options = CASES[name]
-    language = cl.language(language_name)
-    with_imports = cl.train(cl.language("dyck1"), steps=1)
-    cl.intervene(with_imports, cl.language("dyck1"), cl.language("dyck1").sample(20))
-    sample_s, strings = timed(lambda: language.sample_up_to(count, max_len=max_len))
-    if options is None:
-        make_s, model = timed(lambda: cl.compile_tracr(language, max_len=max_len, task="next"))
-    else:
-        corpus = language.sample(count, max_len=max_len, seed=1) if max_len > 50 else None
-        make_s, model = timed(lambda: cl.train(language, strings=corpus, **options))
-    probe_s, result = timed(lambda: cl.probe(model, language, strings))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    intervene_s, _ = timed(lambda: cl.intervene(model, language, strings))
-    judged = result.models.recognition.fillna(result.models.recognition_seen).item()
-    times = " | ".join(f"{s:.2f} s" for s in (sample_s, make_s, probe_s, intervene_s))
-    print(f"| {name} | {times} | {peak:.1f} GB | {judged:.3f} |", flush=True)
+    warnings.simplefilter("ignore", cl.ShortfallWarning)
+    model, language, strings = CASES[name]()
+    edits = ""
+    if name in EDITED_ONLY:
+        seconds, _ = timed(lambda: cl.intervene(model, language, hooks="blocks.0.hook_resid_mid"))
+        edits = f"{seconds:.1f} s, {peak():.1f} GB"
+    with tempfile.TemporaryDirectory() as out:
+        seconds, _ = timed(lambda: cl.examine(model, language, strings, out=out))
+    print(f"| {name} | {seconds:.1f} s | {peak():.1f} GB | {edits} |", flush=True)
+
+
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
         measure(sys.argv[2])
     else:
-        print("| Case | Sample | Train or compile | Probe | Intervene | Probe peak | Recognition |")
-        print("| --- " * 7 + "|", flush=True)
+        print("| Case | `examine`, with its report | Peak memory | `intervene` at one hook |")
+        print("| --- " * 4 + "|", flush=True)
         for case in sys.argv[1:] or CASES:
             subprocess.run([sys.executable, __file__, "--one", case], check=True)

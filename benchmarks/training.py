@@ -1,4 +1,4 @@
-"""`cl.train` against the paper's 25 epochs in a plain TransformerLens loop."""
+"""`cl.train` against the paper's recipe in a plain TransformerLens loop, stopped in time."""
 
 import statistics
 import warnings
@@ -6,94 +6,72 @@ from functools import partial
 
 import torch
 from harness import Row, timed
-from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import DataLoader
 
 import counterlens as cl
 
 LANGUAGES = ("dyck1", "shuffle6")  # the easiest and the hardest of the paper's four
 SEEDS = (0, 1, 2)
+CHECKED, CHECK_EVERY, MOST_STEPS = 500, 50, 6250
 
 
 def measure() -> list[Row]:
-    return [row for name in LANGUAGES for row in _compare(cl.language(name))]
+    return [_compare(cl.language(name)) for name in LANGUAGES]
 
 
 def _compare(language):
-    strings = language.sample(10_000, seed=100)
-    training, test = strings[:8000], strings[8000:]
-    plain = _untrained(language)  # also pays for the imports, which neither side is timed on
-    epochs = list(_plain_epochs(plain, language, training, test))
-
-    runs = [timed(partial(cl.train, language, strings=training, seed=seed)) for seed in SEEDS]
-    ours_s = statistics.median(seconds for seconds, _ in runs)
-    rates = [_recognition(model, language, test) for _, model in runs]
-    row = partial(Row, ours_s=ours_s, ours_accuracy=statistics.mean(rates))
-    rows = [
-        row(
-            work=f"Training to 99%, {language.name}",
-            against="the paper's 25 epochs in a plain loop",
-            theirs_s=epochs[-1][0],
-            theirs_accuracy=epochs[-1][1],
-            floor=25,
-            goal=50,
-            note=f"ours: {len(SEEDS)} seeds, median time, worst {min(rates):.1%}; "
-            f"the loop: one seed, best epoch {max(rate for _, rate in epochs):.1%}",
-        )
+    strings = language.sample(11_000, seed=100)
+    training, test = strings[:9000], strings[9000:]
+    _untrained(language, 0)  # pays for the imports, which neither side is timed on
+    ours = [timed(partial(cl.train, language, training, seed=seed)) for seed in SEEDS]
+    theirs = [
+        timed(partial(_plain_loop, _untrained(language, s), language, training)) for s in SEEDS
     ]
-    for epoch, (seconds, rate) in enumerate(epochs, start=1):
-        if rate >= 0.99:
-            first = row(
-                work=rows[0].work,
-                against="that loop, up to its first 99%",
-                theirs_s=seconds,
-                theirs_accuracy=rate,
-                note=f"epoch {epoch}; the loop's checks are not timed",
+    seconds, rates = zip(
+        *(
+            (
+                statistics.median(taken for taken, _ in runs),
+                statistics.mean(
+                    cl.evaluate(model, language, test).correct.mean() for _, model in runs
+                ),
             )
-            return [*rows, first]
-    return rows
-
-
-def _untrained(language):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", cl.ShortfallWarning)
-        return cl.snapshots(cl.train(language, steps=1, snapshot_every=1))["step 0"]
-
-
-def _plain_epochs(model, language, training, test):
-    """After each epoch: the seconds spent training so far, and recognition on `test`."""
-    ids = {symbol: index for index, symbol in enumerate(language.alphabet)}
-    examples = [
-        (
-            torch.tensor([ids[s] for s in text]),
-            language.next_tokens(text).float(),
-            torch.ones(len(text)),
-        )
-        for text in training
-    ]
-    loader = DataLoader(
-        examples,
-        batch_size=32,
-        shuffle=True,
-        collate_fn=lambda batch: [
-            pad_sequence(p, batch_first=True) for p in zip(*batch, strict=True)
-        ],
-        generator=torch.Generator().manual_seed(0),
+            for runs in (ours, theirs)
+        ),
+        strict=True,
     )
+    note = (
+        f"The median of {len(SEEDS)} seeds on each side, from the same initial weights. The loop "
+        f"checks {CHECKED} strings every {CHECK_EVERY} steps and stops at its first 99%; ours stops "
+        "at 99.7%. Labelling and checks are timed on both sides."
+    )
+    against = "the paper's loop, up to its first 99%"
+    return Row(f"Training {language.name} to 99%", against, *seconds, *rates, note=note)
+
+
+def _untrained(language, seed):
+    with warnings.catch_warnings(action="ignore", category=cl.ShortfallWarning):
+        return cl.snapshots(cl.train(language, steps=1, snapshot_every=1, seed=seed))["step 0"]
+
+
+def _plain_loop(model, language, strings):
+    """The paper's loss, optimiser and batches, on strings labelled all at once."""
+    corpus = language.encode(strings)
+    allowed = language.allowed(language.trace(corpus))
+    tokens = torch.from_numpy(corpus.padded(corpus.symbols, 0)).long()
+    wanted = torch.from_numpy(corpus.padded(allowed, False))
+    real = torch.from_numpy(corpus.padded(corpus.symbols >= 0, False))
     optimiser = torch.optim.RMSprop(model.parameters(), lr=5e-3)
-
-    def epoch():
-        for tokens, wanted, real in loader:
-            optimiser.zero_grad()
-            errors = (model(tokens).sigmoid() - wanted).square().mean(-1)
-            ((errors * real).sum() / real.sum()).backward()
-            optimiser.step()
-
-    seconds = 0.0
-    for _ in range(25):
-        seconds += timed(epoch)[0]
-        yield seconds, _recognition(model, language, test)
-
-
-def _recognition(model, language, strings):
-    return float(cl.evaluate(model, language, strings).correct.mean())
+    generator = torch.Generator().manual_seed(0)
+    for step in range(1, MOST_STEPS + 1):
+        batch = torch.randint(CHECKED, len(strings), (32,), generator=generator)
+        errors = (model(tokens[batch]).sigmoid() - wanted[batch].float()).square().mean(-1)
+        optimiser.zero_grad()
+        errors[real[batch]].mean().backward()
+        optimiser.step()
+        if step % CHECK_EVERY == 0:
+            with torch.no_grad():
+                right = ((model(tokens[:CHECKED]) > 0) == wanted[:CHECKED]).all(-1) | ~real[
+                    :CHECKED
+                ]
+            if right.all(-1).float().mean() >= 0.99:
+                break
+    return model

@@ -34,6 +34,7 @@ class Cell(Checked):
     train: TrainOptions
     probe: ProbeOptions
     intervene: InterveneOptions | None
+    heads: bool
     version: str
 
     @property
@@ -79,7 +80,8 @@ def _run(cell: Cell, folder: Path) -> None:
     torch.set_num_threads(1)  # sums are rounded differently by different numbers of threads
     language = Language(cell.machine)
     model = train(language, **cell.train.model_dump())
-    skip = ("heads", "geometry", "harder", *(() if cell.intervene else ("causal",)))
+    wanted = {"causal": cell.intervene, "heads": cell.heads, "geometry": False, "harder": False}
+    skip = [part for part, is_wanted in wanted.items() if not is_wanted]
     options = ExamineOptions(**cell.probe.model_dump(), skip=skip)
     result = examine_with({None: model}, language, cell.strings, options, edits=cell.intervene)
     save(model, folder)

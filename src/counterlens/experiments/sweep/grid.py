@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictBool, StrictInt
 
 from counterlens.analysis.examinee import pick_counters
 from counterlens.analysis.probing.targets import check_targets, name_targets
@@ -36,6 +36,7 @@ class _Point(Checked):
     seed: Seed = 0
     strings: Annotated[StrictInt, Field(ge=1, le=limits.MAX_STRINGS)] = DEFAULT_STRINGS
     device: str = "cpu"
+    head_roles: StrictBool = False
     train: dict[str, Any] = Field(default_factory=dict)
     probe: dict[str, Any] = Field(default_factory=dict)
     intervene: dict[str, Any] | None = None
@@ -143,6 +144,7 @@ def _cell(point: _Point, language: Language, file: Path) -> Cell:
         train=options(TrainOptions, "train"),
         probe=options(ProbeOptions, "probe"),
         intervene=options(InterveneOptions, "intervene"),
+        heads=point.head_roles,
         version=version("counterlens"),
     )
 

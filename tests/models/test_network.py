@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from counterlens.models.architecture import count_weights, initial_weights, sinusoids
-from counterlens.models.muon import Muon, orthogonalise
+from counterlens.models.muon import Muon
 from counterlens.models.network import Network
+from counterlens.orthogonal import orthogonalise
 from counterlens.subjects import backend
 from counterlens.subjects.card import Architecture
 

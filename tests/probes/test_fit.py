@@ -7,7 +7,7 @@ from sklearn.metrics import r2_score
 from torch import nn
 
 from counterlens.exceptions import InputError
-from counterlens.probes import network, paper
+from counterlens.probes import paper, perceptron
 from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import Probe, predict
 
@@ -40,25 +40,46 @@ def test_only_hidden_layers_read_a_parity(layers):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_written_backward_pass_matches_autograd(monkeypatch, dtype):
-    monkeypatch.setattr(network, "fast_dtype", lambda device: dtype)
-    net = network.Perceptron([5, 16, 16, 16, 3], torch.zeros(3), torch.Generator().manual_seed(0))
-    inputs, errors = noise(256, 5), noise(3, 256, seed=1)
-    net.forward(inputs)
-    net.step(errors, 0.1)  # the last layer starts at zero, which hides every other gradient
-    weights, biases = ([p.requires_grad_() for p in ps] for ps in zip(*net.layers(), strict=True))
-    values = inputs
-    for index, layer in enumerate(zip(weights, biases, strict=True)):
-        values = nn.functional.linear(values.relu() if index else values, *layer)
-    values.backward(errors.T)
+    monkeypatch.setattr(perceptron, "fast_dtype", lambda device: dtype)
+    shapes = [(5, 16), (16, 16), (16, 16), (16, 3)]
+    matrices = [noise(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    inputs, errors = noise(256, 5, seed=8), noise(3, 256, seed=9)
+    written = perceptron.Perceptron(matrices)
+    written.forward(inputs)
 
-    found = []
-    monkeypatch.setattr(net, "_muon", lambda _, stack, rate: found.extend(g.T for g in stack))
-    monkeypatch.setattr(net, "_adam", lambda gradient, rate: found.append(gradient))
-    net.forward(inputs)
-    net.step(errors, 0.1)
-    ours = torch.cat([gradient.flatten() for gradient in found])
-    expected = torch.cat([parameter.grad.flatten() for parameter in weights + biases])
-    assert (ours - expected).norm() < (1e-5 if dtype == torch.float32 else 0.1) * expected.norm()
+    values = inputs
+    for index, matrix in enumerate(matrices):
+        values = (values.relu() if index else values) @ matrix.requires_grad_()
+    values.backward(errors.T)
+    rounding = 1e-5 if dtype == torch.float32 else 0.15
+    for ours, matrix in zip(written.gradients(errors), matrices, strict=True):
+        assert (ours - matrix.grad).norm() < rounding * matrix.grad.norm()
+
+
+def test_a_layered_probe_is_the_same_whatever_was_fitted_before_it():
+    inputs = noise(1500, 4)
+    labels = parity(inputs)[:, None]
+    nothing = ProbeData(inputs[:0], labels[:0])
+
+    def last_of(*requests):
+        data = ProbeData(inputs, labels)
+        for wanted, layers, seed in requests:
+            (probe,) = fit_probes(
+                data.with_labels(wanted), nothing, "classify", layers, "fast", seed
+            )
+        return probe.tensors()
+
+    others = [(1 - labels, 3, 0), (labels, 3, 1), (labels, 2, 0), (labels, 4, 0)]
+    torch.testing.assert_close(
+        last_of(*others, (labels, 3, 0)), last_of((labels, 3, 0)), atol=0, rtol=0
+    )
+
+
+def test_a_layered_probe_on_few_noisy_rows_is_no_worse_than_a_constant():
+    inputs, values = noise(3000, 30), noise(3000, seed=1)[:, None]
+    parts = [ProbeData(inputs[s], values[s]) for s in (slice(500), slice(500, 1000))]
+    probes = fit_probes(*parts, "regress", 3, "fast", 0)
+    assert r2_score(values[1000:], predict(probes, inputs[1000:])) > -0.03
 
 
 def test_a_faint_signal_is_not_given_up_on():
@@ -154,3 +175,38 @@ def test_a_probe_survives_safetensors_and_takes_any_shape_and_float(kind):
         loaded(inputs[:, :3])
     with pytest.raises(InputError, match="lacks its tensor"):
         Probe.from_tensors({"mean": inputs[0]})
+
+
+def test_predict_gives_each_probe_its_own_answers():
+    inputs = noise(5000, 4)
+    probes = fit(inputs, inputs[:, :2].round()) + fit(inputs + 1, inputs[:, 2].round())
+    assert torch.equal(predict(probes, inputs), torch.stack([p(inputs) for p in probes], 1))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("layers", [1, 2])
+def test_the_default_dtype_changes_nothing(kind, layers):
+    inputs = noise(400, 4)
+    (expected,) = fit(inputs, inputs[:, 0].round(), kind, layers)
+    torch.set_default_dtype(torch.float64)
+    try:
+        (probe,) = fit(inputs, inputs[:, 0].round(), kind, layers)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(probe.tensors(), expected.tensors())
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_gradients_flow_through_a_fitted_probe(layers):
+    inputs = noise(400, 4)
+    (probe,) = fit(inputs, inputs[:, 0].round(), layers=layers)
+    probe.outputs(inputs.requires_grad_())[:, 0].sum().backward()
+    assert inputs.grad.abs().sum(0).argmax() == 0
+
+
+def test_arguments_that_do_not_match_are_refused():
+    data = ProbeData(noise(10, 3), torch.arange(10)[:, None])
+    with pytest.raises(InputError, match="2 starts for 1 columns"):
+        fit_probes(data, data, "classify", 1, "fast", 0, starts=[None, None])
+    with pytest.raises(InputError, match=r"\(3, 1\), and the validation rows \(2, 1\)"):
+        fit_probes(data, ProbeData(data.inputs[:, :2], data.labels), "classify", 1, "fast", 0)

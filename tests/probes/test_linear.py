@@ -122,6 +122,14 @@ def test_fewer_rows_than_features_do_as_well_as_a_ridge():
     assert r2_score(labels[-4000:], answers) > oracle.score(inputs[-4000:], labels[-4000:])
 
 
+def test_an_exact_counter_is_regressed_exactly_beside_a_strong_direction():
+    labels = depths(20_000).float()
+    inputs = noise(len(labels), 8) * torch.logspace(0, 2, 8)
+    inputs[:, 0] = labels / 10
+    inputs = inputs @ torch.linalg.qr(noise(8, 8, seed=1)).Q + 50
+    assert (fitted(inputs, labels, "regress") - labels[-8000:]).abs().max() < 0.01
+
+
 @pytest.mark.slow
 def test_classifier_agrees_with_scikit_learn_on_a_trained_model(trained_shuffle2, shuffle2):
     strings = shuffle2.sample(1500, min_len=30, max_len=30, seed=0)

@@ -3,15 +3,14 @@
 from collections import defaultdict
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from counterlens.models.network import Network, leaf
+from counterlens.orthogonal import orthogonalise
 from counterlens.subjects.card import Architecture
 
 MOMENTUM, SQUARES_DECAY = 0.9, 0.95
-NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.7750, 2.0315), 3
 MATRIX_RATE = 0.05  # queries and keys included: attention is as free to learn as the rest
 EMBEDDING_RATE, POSITION_RATE, VECTOR_RATE = 0.3, 0.02, 0.01
 # Without a norm in front of it, attention saturates on embeddings that grow fast, and stays so.
@@ -23,6 +22,10 @@ class Muon:
     """Moves the parameters into one buffer, so that a step is a few large operations.
 
     Adam's parameters come first, then the blocks' matrices in stacks of one shape.
+
+    `torch.optim.Muon` takes one matrix at a time, always in bfloat16, and needs a second optimiser
+    for the rest. On the default model that costs as much as the gradient: with it and a fused
+    Adam, the same 220 steps reach the same recognition and take 1.7 times as long.
     """
 
     def __init__(self, network: Network) -> None:
@@ -62,19 +65,6 @@ class Muon:
         for stack in self._stacks:
             stack.copy_(orthogonalise(stack))
         self._values.addcmul_(self._update, self._rates, value=-scale)
-
-
-def orthogonalise(matrices: Float[Tensor, "matrix m n"]) -> Float[Tensor, "matrix m n"]:
-    """The same singular vectors, with every singular value that is not tiny brought near 1."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    linear, cubic, quintic = NEWTON_SCHULZ
-    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_(min=1e-12)
-    for _ in range(ITERATIONS):
-        gram = matrices.bmm(matrices.mT)
-        factor = gram.baddbmm(gram, gram, beta=cubic, alpha=quintic)
-        matrices = matrices.baddbmm(factor, matrices, beta=linear)
-    return matrices
 
 
 def _rate(name: str, architecture: Architecture) -> float:

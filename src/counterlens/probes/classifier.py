@@ -11,22 +11,19 @@ from jaxtyping import Int
 from torch import Tensor
 
 from counterlens.probes.data import ProbeData
-from counterlens.probes.discriminant import ClassMeans, Discriminant, Point
+from counterlens.probes.discriminant import USUAL_SHRINKAGE, ClassMeans, Discriminant, Point
 from counterlens.probes.growing import minimise_growing, minimise_thinned, pilot_of
 from counterlens.probes.logistic import RIDGE, TOLERANCE, Objective
 from counterlens.probes.probe import Layer, Probe
 from counterlens.probes.weighted_rows import WeightedRows
 
-# Values of `discriminant`'s ρ. Nearly every model does best at the usual one, or as well.
-SHRINKAGES = (0.0, 0.05, 1.0, 20.0, 400.0, 8000.0)
-USUAL_SHRINKAGE = 1.0
-# With fewer rows than this to a direction, the most shrinkage is considered too.
-SCARCE_ROWS = 50
+# The values of `discriminant`'s ρ that validation chooses among.
+SHRINKAGES = (0.0, 0.05, USUAL_SHRINKAGE, 10.0, 100.0, 1e3, 1e4)
 # A validation error this small is not worth another fit.
 NEGLIGIBLE_ERROR = 0.002
+# Nor is this one, where the fit is right on all of its own rows.
+OVERFITTED_ERROR = 0.1
 VALIDATION_ROWS = 8192
-# Beyond this many rows times classes, a sample stands for the rows.
-MAX_LOGITS = 2**24
 # A class that a warm start never saw begins this many nats behind the one that it is taken for.
 NEWCOMER_HANDICAP = 2.0
 
@@ -61,15 +58,12 @@ def fit_classifier(
         return problem.solve(0.0, warm).layer
 
     best = problem.solve(USUAL_SHRINKAGE, warm)
-    scarce = len(fit) < SCARCE_ROWS * fit.whitening.rank
-    for extreme in (0.0, max(SHRINKAGES)) if scarce else (0.0,):
+    # Where discriminant analysis alone beats that at either extreme, a descent from it may too.
+    for extreme in (0.0, max(SHRINKAGES)) if fit.scarce else (0.0,):
         if problem.guess_error(extreme) < best.error:
             best = min(best, problem.solve(extreme, None), key=lambda found: found.error)
 
-    # Go down the path for as long as validation clearly gains by it.
-    for shrinkage in [less for less in reversed(SHRINKAGES) if less < best.shrinkage]:
-        if best.error <= NEGLIGIBLE_ERROR or not _held_back(best, fit):
-            break
+    for shrinkage in _worth_trying(best, fit):
         before = best
         best = min(best, problem.solve(shrinkage, best.layer), key=lambda found: found.error)
         if before.error - best.error < NEGLIGIBLE_ERROR:
@@ -77,13 +71,18 @@ def fit_classifier(
     return best.layer
 
 
-def _held_back(candidate: _Candidate, fit: ProbeData) -> bool:
-    """Whether less shrinkage could make the classifier right on more of its own rows."""
+def _worth_trying(candidate: _Candidate, fit: ProbeData) -> list[float]:
+    """The shrinkages on the side of the candidate's that could do better, nearest first."""
+    more = [value for value in SHRINKAGES if value > candidate.shrinkage]
+    less = [value for value in reversed(SHRINKAGES) if value < candidate.shrinkage]
     if candidate.ridge > candidate.loss:
-        return False  # the classes are separated already, and only the margin would grow
-    # A direction that is shrunk to nothing has no weight, and so adds nothing to the ridge.
+        # Its own rows are separated, so any errors come of overfitting.
+        return more if candidate.error > OVERFITTED_ERROR else []
+    # Less shrinkage helps if the ridge is a real part of the objective. It may also if some
+    # direction is shrunk to nothing, since that has no weight and so adds nothing to the ridge.
     stiffest = RIDGE * candidate.shrinkage * float(fit.whitening.raw_penalty.max())
-    return candidate.ridge > 0.1 * candidate.loss or stiffest > 0.01 * len(fit)
+    held_back = candidate.ridge > 0.1 * candidate.loss or stiffest > 0.01 * len(fit)
+    return less if held_back and candidate.error > NEGLIGIBLE_ERROR else []
 
 
 class _Problem:
@@ -95,14 +94,13 @@ class _Problem:
         self._fit, self._classes, self._ordered, self._seed = fit, classes, ordered, seed
         labels = torch.searchsorted(classes, fit.labels[:, 0].contiguous())
         self._means = ClassMeans.of(fit, labels)
-        rows = WeightedRows.of_all(fit, labels, len(classes))
-        self._rows = rows.about(MAX_LOGITS // len(classes), seed)
+        self._rows = WeightedRows.merged(fit, labels, len(classes))
         self._pilot = pilot_of(self._rows, seed)
         self._guesses: dict[float, tuple[Objective, float, Point]] = {}
 
         # Every candidate is wrong on a class that was never fitted, so those rows are left out.
         usable = torch.isin(validation.labels[:, 0], classes).nonzero()[:, 0]
-        checked, usable = (validation, usable) if len(usable) else (fit, rows.rows)
+        checked, usable = (validation, usable) if len(usable) else (fit, self._rows.rows)
         usable = usable[:: -(-len(usable) // VALIDATION_ROWS)]
         self._checked = checked.inputs.index_select(0, usable).sub_(fit.whitening.mean)
         self._answers = torch.searchsorted(classes, checked.labels[usable, 0])

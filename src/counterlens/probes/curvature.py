@@ -14,12 +14,12 @@ approximations make that cheap. They change how many steps a fit takes, and not 
 """
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
 from counterlens.probes.discriminant import Discriminant, Point
-from counterlens.probes.weighted_rows import WeightedRows
+from counterlens.probes.weighted_rows import WeightedRows, evenly_drawn
 
 PAIRS_PER_WEIGHT = 10
 # A row's weight on an edge is the other class's probability times this. 1 would be right for a
@@ -90,7 +90,9 @@ def _grams(
     # Weak edges need their pairs too, so an edge is drawn as the root of its weight.
     boost = (edges / edges.max() + 1e-3).rsqrt().float()
     chances = boost.index_select(1, rows.labels).mul_(doubts)
-    picks, shares = _draw(chances.flatten(), PAIRS_PER_WEIGHT * classes * size)
+    draws = evenly_drawn(chances.flatten(), PAIRS_PER_WEIGHT * classes * size)
+    picks, copies = draws.unique_consecutive(return_counts=True)
+    shares = copies * (chances.sum() / len(draws))
     other, drawn = picks // len(rows), picks % len(rows)
     own = rows.labels[drawn]
     edge, order = (own.minimum(other) * classes + own.maximum(other)).int().sort(stable=True)
@@ -107,17 +109,6 @@ def _grams(
     blocks = grams.new_zeros(classes, classes, size, size)
     blocks[edge // classes, edge % classes] = blocks[edge % classes, edge // classes] = grams
     return blocks
-
-
-def _draw(
-    chances: Float[Tensor, " pair"], count: int
-) -> tuple[Int[Tensor, " drawn"], Float[Tensor, " drawn"]]:
-    """`count` evenly spaced draws: those drawn, and how much of the total each stands for."""
-    ladder = chances.cumsum(0, dtype=torch.float64)
-    rung = float(ladder[-1]) / count
-    marks = torch.arange(0.5, count, device=ladder.device, dtype=torch.float64) * rung
-    picks, copies = torch.searchsorted(ladder, marks).unique_consecutive(return_counts=True)
-    return picks, copies.float() * rung
 
 
 def _factorise(

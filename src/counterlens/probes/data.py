@@ -1,8 +1,8 @@
 """The rows that probes are fitted on, and the work that every probe of the same rows can share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from jaxtyping import Float, Int, Shaped
@@ -16,6 +16,10 @@ COPY_PRECISION = 2**13
 COPY_SAMPLE_ROWS = 8192
 # Merging has a cost of its own, so it needs fewer than this share of the sample to be distinct.
 COPY_WORTHWHILE = 0.6
+# With fewer rows than this to a direction, any probe may overfit.
+SCARCE_ROWS = 50
+
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +28,7 @@ class ProbeData:
 
     inputs: Float[Tensor, "row feature"]
     labels: Shaped[Tensor, "row column"]
-    _shared: dict[str, Any] = field(default_factory=dict, repr=False)
+    _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if self.inputs.ndim != 2 or self.labels.ndim != 2 or len(self.inputs) != len(self.labels):
@@ -41,18 +45,24 @@ class ProbeData:
         """The same activations, and the work already done on them, under other labels."""
         return ProbeData(self.inputs, labels, self._shared)
 
+    def remembered(self, key: Hashable, work: Callable[[], Outcome]) -> Outcome:
+        """`work()`, done once for these activations under all of their labels."""
+        if key not in self._shared:
+            self._shared[key] = work()
+        return self._shared[key]
+
     @property
     def whitening(self) -> Whitening:
-        if "whitening" not in self._shared:
-            self._shared["whitening"] = whiten(self.inputs)
-        return self._shared["whitening"]
+        return self.remembered("whitening", lambda: whiten(self.inputs))
+
+    @property
+    def scarce(self) -> bool:
+        return len(self) < SCARCE_ROWS * self.whitening.rank
 
     @property
     def originals(self) -> Int[Tensor, " row"] | None:
         """For each row, the first row with the same activations; None if few rows repeat."""
-        if "originals" not in self._shared:
-            self._shared["originals"] = _originals(self.inputs, self.whitening)
-        return self._shared["originals"]
+        return self.remembered("originals", lambda: _originals(self.inputs, self.whitening))
 
     def centred(self, rows: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen feature"]:
         return self.inputs.index_select(0, rows).sub_(self.whitening.mean)

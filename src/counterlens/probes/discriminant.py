@@ -19,6 +19,8 @@ from counterlens.probes.probe import Layer
 
 # No direction's variance within classes is taken to be less than this share of its whole variance.
 VARIANCE_FLOOR = 1e-6
+# Nearly every model does best at about this ρ.
+USUAL_SHRINKAGE = 1.0
 
 # A classifier in float64: each class's bias, then its weight on each axis.
 Point = Float[Tensor, "label axis"]

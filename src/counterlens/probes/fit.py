@@ -8,17 +8,16 @@ from torch import Tensor
 
 from counterlens.exceptions import InputError
 from counterlens.options import Kind, Recipe
-from counterlens.probes.classifier import SCARCE_ROWS, fit_classifier
+from counterlens.probes.classifier import fit_classifier
 from counterlens.probes.data import ProbeData
 from counterlens.probes.mlp import fit_mlp
 from counterlens.probes.paper import fit_as_paper
-from counterlens.probes.probe import Layer, Probe, predict
+from counterlens.probes.probe import HIDDEN_WIDTH, Layer, Probe, predict
 from counterlens.probes.regression import fit_least_squares
 from counterlens.probes.whitening import chunks, require_finite
 
 __all__ = ["ProbeData", "fit_probes"]
 
-HIDDEN_WIDTH = 128
 # Where rows are scarce, a linear regression tries each of these.
 RIDGES = (0.0, 1e-3, 1e-2, 1e-1, 1e0, 1e1, 1e2, 1e3)
 
@@ -116,7 +115,7 @@ def _is_linear_classifier(probe: Probe, width: int) -> bool:
 
 def _linear_regressors(fit: ProbeData, validation: ProbeData) -> list[Probe]:
     mean, centres = fit.whitening.mean, fit.labels.mean(0)
-    ridges = RIDGES if _scarce(fit) and len(validation) else (0.0,)
+    ridges = RIDGES if fit.scarce and len(validation) else (0.0,)
     weights = torch.stack(list(fit_least_squares(fit, (fit.labels - centres).T, ridges)))
     chosen = weights[0]
     if len(ridges) > 1:
@@ -153,10 +152,10 @@ def _by_descent(
     recipe: Recipe,
     seed: int,
 ) -> list[list[Layer]]:
-    widths = [fit.inputs.shape[1], *[HIDDEN_WIDTH] * (depth - 1), outputs]
     if recipe == "paper":
+        widths = [fit.inputs.shape[1], *[HIDDEN_WIDTH] * (depth - 1), outputs]
         return [fit_as_paper(fit.inputs, targets, widths, seed)]
-    return list(fit_mlp(fit, targets, widths, _scarce(fit), seed))
+    return fit_mlp(fit, targets, depth, seed)
 
 
 def _constant(fit: ProbeData, outputs: Float[Tensor, " output"]) -> list[Layer]:
@@ -166,10 +165,6 @@ def _constant(fit: ProbeData, outputs: Float[Tensor, " output"]) -> list[Layer]:
 def _origin(fit: ProbeData, recipe: Recipe) -> Float[Tensor, " feature"]:
     """The paper does not centre the activations."""
     return torch.zeros_like(fit.whitening.mean) if recipe == "paper" else fit.whitening.mean
-
-
-def _scarce(fit: ProbeData) -> bool:
-    return len(fit) < SCARCE_ROWS * fit.whitening.rank
 
 
 def _best(candidates: list[Probe], validation: ProbeData) -> Probe:

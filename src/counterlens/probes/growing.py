@@ -18,6 +18,11 @@ WEAK_SEPARATION = 0.25
 DOUBT_FACTOR = 3
 SURE_CHANCE = 0.05
 THINNING_PAYS = 0.6  # where it keeps less than this share of the rows
+# The minimum on a sample is worse by half a nat for each weight, shared among its rows. At this
+# many rows to a weight, more rows would gain about the tolerance.
+ROWS_PER_WEIGHT = 250
+ENOUGH_ROWS = 2**17
+MAX_LOGITS = 2**24  # rows times classes, which bounds the memory
 
 
 def pilot_of(rows: WeightedRows, seed: int) -> WeightedRows:
@@ -31,7 +36,7 @@ def minimise_growing(
     """From a distant point: the first steps are taken on samples that grow to all rows."""
     size = _pilot_size(rows)
     if objective.discriminant.separation > WEAK_SEPARATION:
-        while (sample := rows.about(size, seed)) is not rows:
+        while size < _most_rows(rows) / 2 and (sample := rows.about(size, seed)) is not rows:
             point, _ = objective.minimise(sample, point, SAMPLE_TOLERANCE)
             size *= GROWTH
     return minimise_thinned(objective, rows, point, seed)
@@ -54,16 +59,22 @@ def minimise_thinned(
         return objective.minimise(rows, point)
     layer = objective.discriminant.layer(point)
     if chances_for(rows.about(1024, seed).losses(layer), 1).mean() > THINNING_PAYS:
-        return objective.minimise(rows, point)
+        return objective.minimise(rows.about(_most_rows(rows), seed), point)
 
     chances = chances_for(rows.losses(layer), rows.weights)
+    share = min(_most_rows(rows) / float(chances.sum()), 1)
     while True:  # chances only rise, and at 1 nothing is overlooked
-        point, _ = objective.minimise(rows.thinned(chances, seed + 1), point)
+        point, _ = objective.minimise(rows.thinned(share * chances, seed + 1), point)
         losses = rows.losses(objective.discriminant.layer(point))
         before, chances = chances, chances.maximum(chances_for(losses, rows.weights))
         overlooked = float((losses * (1 - before / chances)) @ rows.weights)
         if not overlooked > TOLERANCE * len(rows.data):
             return point, float(losses @ rows.weights)
+
+
+def _most_rows(rows: WeightedRows) -> int:
+    useful = max(ENOUGH_ROWS, ROWS_PER_WEIGHT * rows.classes * rows.data.whitening.rank)
+    return min(useful, MAX_LOGITS // rows.classes)
 
 
 def _pilot_size(rows: WeightedRows) -> int:

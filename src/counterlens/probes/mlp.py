@@ -1,30 +1,34 @@
-"""Probes with hidden layers: a few hundred large steps on the rows that need them."""
+"""Probes with hidden layers: each grows from the one a layer shallower, in a few large steps.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+An identity matrix between two ReLUs changes nothing, so a probe can gain a layer and go on from
+where it was. The stages are remembered with the activations. Probes of several depths therefore
+cost no more than the deepest, and each is the same whether or not the others were asked for.
+"""
+
+import hashlib
 
 import torch
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Float, Shaped
 from torch import Tensor
+from torch.nn.functional import pad
 
+from counterlens.probes.batches import Batches
 from counterlens.probes.data import ProbeData
-from counterlens.probes.discriminant import ClassMeans, Discriminant
-from counterlens.probes.growing import pilot_of
-from counterlens.probes.logistic import Objective
-from counterlens.probes.network import Perceptron
-from counterlens.probes.probe import Layer
-from counterlens.probes.weighted_rows import WeightedRows
+from counterlens.probes.perceptron import Matrix, Perceptron
+from counterlens.probes.probe import HIDDEN_WIDTH, Layer
 
-STEPS = {2: 480, 3: 400, 4: 300, 5: 260, 6: 240}
-BATCH = 640
-MIN_BATCH = 128
-RATE = 0.2
-WARM_UP = 0.05
-# A row is drawn in proportion to this plus the root of a linear classifier's doubt about it.
-SURE_CHANCE = 0.05
-# Past this many draws of each row a run may memorise, so shorter runs are offered too.
-SAFE_EPOCHS = 8
-SHORTER_RUNS = (4, 16)
+STEPS = {2: 300, 3: 130, 4: 130, 5: 12, 6: 12}  # of the stage that has this many layers
+# On few rows, the first stage ends after this many draws of each, and the others shrink to match.
+MAX_EPOCHS = 20
+LEAST_SHARE_OF_STEPS = 0.25
+# With fewer rows than this, a later step may be a worse one, and earlier probes are offered too.
+SAFE_ROWS = 100_000
+SNAPSHOT_STEPS = (8, 32)
+# Peak rates of the first, hidden and last matrices. Later stages share theirs among the layers.
+FIRST_STAGE_RATES = (0.55, 0.17)
+LATER_RATES = (0.3, 0.7, 0.12)
+DECAY_POWER = 0.85
+INITIAL_SPREAD, INITIAL_BIAS_SPREAD = 1.5, 0.7
 # Over these steps, outputs must lean towards the targets of rows about to be trained on by this
 # many standard errors. Otherwise nothing is being learned, and the probe answers a constant.
 TRIAL_STEPS = range(12, 28)
@@ -32,96 +36,92 @@ TRIAL_EVIDENCE = 2.0
 LOWEST_LOGIT = -20.0
 
 
-@dataclass(frozen=True)
-class _Pool:
-    """What batches are drawn from."""
-
-    rows: Int[Tensor, " row"]
-    targets: Shaped[Tensor, " row"]
-    chances: Float[Tensor, " row"]
-    weights: Float[Tensor, " row"]
-    """Undoes the chances, so that the loss is that of all rows alike."""
-    prior: Float[Tensor, " output"]
-    """The best constant output."""
-
-
+@torch.inference_mode()
 def fit_mlp(
-    fit: ProbeData, targets: Shaped[Tensor, " row"], widths: list[int], scarce: bool, seed: int
-) -> Iterator[list[Layer]]:
-    """The full run's layers, then those of any runs that overfit less.
+    fit: ProbeData, targets: Shaped[Tensor, " row"], depth: int, seed: int
+) -> list[list[Layer]]:
+    """The layers of each probe that validation should choose among, the most trained first.
 
     Integer `targets` are class indices, and others are standardised values.
     """
-    whitening = fit.whitening
-    matrix = whitening.matrix.float()
-    pool = _pool(fit, targets, widths[-1], seed)
-    steps, batch = STEPS[len(widths) - 1], min(BATCH, max(MIN_BATCH, len(fit) // 16))
-    runs = [(matrix, steps)]
-    if steps * batch > SAFE_EPOCHS * len(fit):
-        runs += [(matrix, steps // divisor) for divisor in SHORTER_RUNS]
-    if scarce:
-        # Whitening makes every faint direction as easy to memorise as the strong ones.
-        spreads = whitening.raw_penalty.rsqrt().float()
-        raw = matrix * spreads / spreads.square().mean().sqrt()
-        runs += [(raw, steps // divisor) for divisor in SHORTER_RUNS]
-    for basis, length in runs:
-        yield _train(fit, pool, basis, widths, (length, batch), seed)
+    digest = hashlib.sha256(targets.cpu().contiguous().numpy().data).digest()
+    growth = fit.remembered((digest, seed), lambda: _Growth(Batches(fit, targets, seed), seed))
+    found = [
+        _layers(_deepened(matrices, depth), growth.batches.basis)
+        for matrices in reversed(growth.up_to(depth, fit, targets))
+    ]
+    prior = growth.batches.prior
+    found.append([(prior.new_zeros(len(prior), fit.inputs.shape[1]), prior)])
+    return found if len(fit) < SAFE_ROWS else found[:1]
 
 
-def _pool(fit: ProbeData, targets: Shaped[Tensor, " row"], outputs: int, seed: int) -> _Pool:
-    if targets.is_floating_point():
-        rows, ones = torch.arange(len(fit), device=targets.device), torch.ones_like(targets)
-        return _Pool(rows, targets, ones / len(fit), ones, ones.new_zeros(1))
-    whole = WeightedRows.of_all(fit, targets, outputs)
-    axes = Discriminant(fit, ClassMeans.of(fit, targets), 0.0)
-    _, guess = Objective(axes, ordered=False).best_multiple(pilot_of(whole, seed), axes.guess)
-    doubts = 1 - whole.losses(axes.layer(guess)).neg_().exp_()
-    need = doubts.clamp_(min=0).sqrt_().add_(SURE_CHANCE)
-    need /= need @ whole.weights / len(fit)
-    prior = (targets.bincount() / len(fit)).log()
-    return _Pool(whole.rows, whole.labels, need * whole.weights, 1 / need, prior)
+class _Growth:
+    """The stages trained so far, for one column of labels and one seed."""
+
+    def __init__(self, batches: Batches, seed: int) -> None:
+        self.batches = batches
+        self._generator = torch.Generator().manual_seed(seed)
+        self._kept: list[list[Matrix]] | None = None
+
+    def up_to(self, depth: int, fit: ProbeData, targets: Tensor) -> list[list[Matrix]]:
+        """Every snapshot with at most `depth` layers, oldest first; none if nothing is learned."""
+        if self._kept is None:
+            self._kept = self._train(self._initial(), fit, targets)
+        while self._kept and (reached := len(self._kept[-1])) < depth:
+            self._kept += self._train(_deepened(self._kept[-1], reached + 1), fit, targets)
+        return [matrices for matrices in self._kept if len(matrices) <= depth]
+
+    def _initial(self) -> list[Matrix]:
+        """Two layers that answer the prior, through a unit that starts as a constant."""
+        rank, prior = self.batches.basis.shape[1], self.batches.prior
+        first = torch.randn(rank + 1, HIDDEN_WIDTH, generator=self._generator, dtype=torch.float32)
+        first[1:] *= INITIAL_SPREAD / len(first) ** 0.5
+        first[0] *= INITIAL_BIAS_SPREAD
+        first[:, 0] = 0
+        first[0, 0] = 1
+        return [first.to(prior.device), pad(prior[None], (0, 0, 0, HIDDEN_WIDTH - 1))]
+
+    def _train(self, start: list[Matrix], fit: ProbeData, labels: Tensor) -> list[list[Matrix]]:
+        depth, size = len(start), self.batches.size
+        share = min(max(MAX_EPOCHS * len(fit) / size / STEPS[2], LEAST_SHARE_OF_STEPS), 1)
+        steps = round(STEPS[depth] * share)
+        first, hidden, last = (rate / (depth - 1) for rate in LATER_RATES)
+        peaks = FIRST_STAGE_RATES if depth == 2 else (first, *[hidden] * (depth - 2), last)
+        perceptron, snapshots, leanings = Perceptron(start), [], []
+        batches = self.batches.draw(fit, labels, steps, self._generator)
+        for step, (inputs, targets, weights) in enumerate(batches):
+            outputs = perceptron.forward(inputs)
+            if depth == 2 and step in SNAPSHOT_STEPS:
+                snapshots.append([matrix.clone() for matrix in perceptron.matrices])
+            if depth == 2 and step in TRIAL_STEPS:
+                prior = self.batches.prior[:, None].expand_as(outputs)
+                leanings.append(((prior - outputs) * _errors(prior, targets, weights)).sum(0))
+            if depth == 2 and step == TRIAL_STEPS.stop:
+                leaning = torch.cat(leanings)
+                if leaning.sum() <= TRIAL_EVIDENCE * leaning.norm():
+                    return []
+            pace = (1 - step / steps) ** DECAY_POWER
+            perceptron.step(_errors(outputs, targets, weights), [pace * peak for peak in peaks])
+        return [*snapshots, perceptron.matrices]
 
 
-def _train(
-    fit: ProbeData,
-    pool: _Pool,
-    basis: Float[Tensor, "feature rank"],
-    widths: list[int],
-    shape: tuple[int, int],
-    seed: int,
-) -> list[Layer]:
-    steps, batch = shape
-    generator = torch.Generator().manual_seed(seed)
-    network = Perceptron([basis.shape[1], *widths[1:]], pool.prior, generator)
-    peak = RATE / (len(widths) - 2) ** 0.5
-    leanings = []
-    for step, picks in enumerate(_draw(pool.chances, steps * batch, generator).split(batch)):
-        targets, weights = pool.targets.take(picks), pool.weights.take(picks) / batch
-        outputs = network.forward(fit.centred(pool.rows.take(picks)) @ basis)
-        if step in TRIAL_STEPS:
-            prior = pool.prior[:, None].repeat(1, batch)
-            leanings.append(((prior - outputs) * _errors(prior, targets, weights)).sum(0))
-        elif step == TRIAL_STEPS.stop:
-            leaning = torch.cat(leanings)
-            if leaning.sum() <= TRIAL_EVIDENCE * leaning.norm():
-                return [(basis.new_zeros(len(pool.prior), len(basis)), pool.prior)]
-        rate = peak * min((step + 1) / (WARM_UP * steps), (1 - step / steps) / (1 - WARM_UP))
-        network.step(_errors(outputs, targets, weights), rate)
-    (weight, bias), *rest = network.layers()
-    return [(weight @ basis.T, bias), *rest]
+def _deepened(matrices: list[Matrix], depth: int) -> list[Matrix]:
+    *hidden, last = matrices
+    identity = last.new_ones(HIDDEN_WIDTH).diag()
+    return [*hidden, *[identity] * (depth - len(matrices)), last]
 
 
-def _draw(chances: Float[Tensor, " row"], count: int, generator: torch.Generator) -> Tensor:
-    """Each row as nearly its share of `count` times as can be, in random order."""
-    ladder = chances.cumsum(0, dtype=torch.float64)
-    marks = (ladder * (count / ladder[-1])).round_().long()
-    picks = torch.repeat_interleave(marks.diff(prepend=marks.new_zeros(1)))
-    return picks.take(torch.randperm(count, generator=generator).to(picks.device))
+def _layers(matrices: list[Matrix], basis: Float[Tensor, "feature rank"]) -> list[Layer]:
+    """The first matrix's constant input is its bias, and the others have none."""
+    first, *later = matrices
+    unbiased = [(matrix.T, matrix.new_zeros(matrix.shape[1])) for matrix in later]
+    return [((basis @ first[1:]).T, first[0]), *unbiased]
 
 
 def _errors(
     outputs: Float[Tensor, "output row"], targets: Tensor, weights: Tensor
 ) -> Float[Tensor, "output row"]:
+    """The gradient of the weighted squared error or cross-entropy."""
     if targets.is_floating_point():
         return (outputs - targets).mul_(weights)
     probabilities = (outputs - outputs.amax(0)).clamp_(min=LOWEST_LOGIT).softmax(0)

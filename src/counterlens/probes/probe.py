@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from counterlens.exceptions import InputError
 from counterlens.probes.whitening import chunk_rows, require_finite
 
+HIDDEN_WIDTH = 128
+
 Layer = tuple[Float[Tensor, "output input"], Float[Tensor, " output"]]
 
 
@@ -35,20 +37,28 @@ class Probe(nn.Module):
         self.biases = nn.ParameterList(_frozen(bias) for _, bias in layers)
 
     def forward(self, activations: Float[Tensor, "... feature"]) -> Shaped[Tensor, "..."]:
-        outputs = self.outputs(activations)
-        if self.classes is None:
-            return outputs[..., 0]
-        return self.classes.to(outputs.device)[outputs.max(-1).indices]
+        return self.answers(self.centred(activations))
 
     def outputs(self, activations: Float[Tensor, "... feature"]) -> Float[Tensor, "... output"]:
         """The last layer: a classifier's logits. Gradients flow through it to the activations."""
+        return self._last_layer(self.centred(activations))
+
+    def centred(self, activations: Float[Tensor, "... feature"]) -> Float[Tensor, "... feature"]:
         if activations.shape[-1:] != self.mean.shape:
             raise InputError(
                 f"this probe reads {len(self.mean)} features, and was given activations of shape "
                 f"{tuple(activations.shape)}; flatten any head dimension into the last"
             )
         values = activations.float()
-        values = values - self.mean.to(values)
+        return values - self.mean.to(values)
+
+    def answers(self, centred: Float[Tensor, "... feature"]) -> Shaped[Tensor, "..."]:
+        outputs = self._last_layer(centred)
+        if self.classes is None:
+            return outputs[..., 0]
+        return self.classes.to(outputs.device).take(outputs.max(-1).indices)
+
+    def _last_layer(self, values: Tensor) -> Tensor:
         for index, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             values = values.relu_() if index else values
             values = nn.functional.linear(values, weight.to(values), bias.to(values))
@@ -78,5 +88,15 @@ def predict(
 ) -> Shaped[Tensor, "row column"]:
     """Each probe's answers, without ever holding a hidden layer for all rows."""
     require_finite(inputs, "activations")
-    chunks = inputs.split(4 * chunk_rows(max(inputs.shape[1], 128), inputs.device))
-    return torch.cat([torch.stack([probe(chunk) for probe in probes], 1) for chunk in chunks])
+    size = 4 * chunk_rows(max(inputs.shape[1], HIDDEN_WIDTH), inputs.device)
+    # Centring is most of a linear probe's work, and probes fitted together share their mean.
+    shared = [torch.equal(probe.mean.cpu(), probes[0].mean.cpu()) for probe in probes]
+    answers = []
+    for chunk in inputs.split(size):
+        centred = probes[0].centred(chunk)
+        columns = [
+            probe.answers(centred) if same else probe(chunk)
+            for probe, same in zip(probes, shared, strict=True)
+        ]
+        answers.append(torch.stack(columns, 1))
+    return torch.cat(answers)

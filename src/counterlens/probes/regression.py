@@ -18,7 +18,9 @@ def fit_least_squares(
 ) -> Iterator[Float[Tensor, "column feature"]]:
     """For targets with mean 0: the weights on centred activations at each of `ridges`."""
     whitening = fit.whitening
-    moments = sum(targets[:, rows].double() @ centred for rows, centred in fit.centred_chunks())
+    moments = whitening.matrix.new_zeros(len(targets), fit.inputs.shape[1])
+    for rows, centred in fit.centred_chunks():
+        moments.addmm_(targets[:, rows].double(), centred)
     covariances = moments @ whitening.matrix / len(fit)
     for ridge in ridges:
         shrunk = covariances / (1 + whitening.raw_penalty * ridge / len(fit))

@@ -29,13 +29,20 @@ class WeightedRows:
     weights: Float[Tensor, " row"]
 
     @classmethod
-    def of_all(
+    def of_each(
+        cls, data: ProbeData, labels: Int[Tensor, " data_row"], classes: int
+    ) -> "WeightedRows":
+        """Every row, standing for itself."""
+        rows = torch.arange(len(data), device=labels.device)
+        return cls(data, classes, rows, labels, data.inputs.new_ones(len(data)))
+
+    @classmethod
+    def merged(
         cls, data: ProbeData, labels: Int[Tensor, " data_row"], classes: int
     ) -> "WeightedRows":
         """Every row, with copies that share a label merged into one."""
         if data.originals is None:
-            rows = torch.arange(len(data), device=labels.device)
-            return cls(data, classes, rows, labels, data.inputs.new_ones(len(data)))
+            return cls.of_each(data, labels, classes)
         pairs, copies = (data.originals * classes + labels).unique(return_counts=True)
         return cls(data, classes, pairs // classes, pairs % classes, copies.float())
 
@@ -51,7 +58,9 @@ class WeightedRows:
 
         With one seed, higher chances keep every row that lower ones kept.
         """
-        kept = (tickets(chances, seed) < chances).nonzero()[:, 0]
+        generator = torch.Generator().manual_seed(seed)
+        tickets = torch.rand(len(self), generator=generator, dtype=torch.float32)
+        kept = (tickets.to(chances.device) < chances).nonzero()[:, 0]
         weights = self.weights[kept] / chances[kept].clamp(max=1)
         return WeightedRows(self.data, self.classes, self.rows[kept], self.labels[kept], weights)
 
@@ -59,7 +68,7 @@ class WeightedRows:
         """Roughly `size` rows, with some of every class."""
         if len(self) <= 1.5 * size:
             return self
-        rare = (ROWS_PER_CLASS / self.labels.bincount())[self.labels]
+        rare = (ROWS_PER_CLASS / self.labels.bincount().float()).take(self.labels)
         return self.thinned(rare.maximum(self.weights * (size / len(self.data))), seed)
 
     def losses(self, layer: Layer) -> Float[Tensor, " row"]:
@@ -89,7 +98,13 @@ def softmax_losses(
     return probabilities.div_(totals), totals.log_().sub_(own)
 
 
-def tickets(like: Tensor, seed: int) -> Tensor:
-    """Uniform random numbers in the shape of `like`, the same on every device."""
-    generator = torch.Generator().manual_seed(seed)
-    return torch.rand(like.shape, generator=generator, dtype=torch.float32).to(like.device)
+def evenly_drawn(
+    chances: Float[Tensor, " item"], count: int, offset: float = 0.5
+) -> Int[Tensor, " count"]:
+    """`count` indices in order, each as nearly its share of times as can be.
+
+    The chances are laid end to end, and marked at even spaces from `offset` of a space in.
+    """
+    ends = chances.cumsum(0, dtype=torch.float64)
+    marks = torch.arange(count, device=ends.device, dtype=torch.float64).add_(offset)
+    return torch.searchsorted(ends, marks.mul_(ends[-1] / count)).clamp_(max=len(ends) - 1)

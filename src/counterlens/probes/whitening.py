@@ -39,7 +39,8 @@ def whiten(inputs: Float[Tensor, "row feature"]) -> Whitening:
     the strongest, and a covariance squares that ratio."""
     require_finite(inputs, "activations")
     # Many of a compiled model's coordinates are constant, and leaving them out saves most work.
-    varying = sum((chunk - inputs[0]).abs_().sum(0) for chunk in chunks(inputs)).nonzero()[:, 0]
+    moves = torch.stack([(chunk - inputs[0]).abs_().sum(0) for chunk in chunks(inputs)])
+    varying = moves.any(0).nonzero()[:, 0]
     mean = inputs[0].to(torch.float64, copy=True)
     mean[varying], covariance = _mean_and_covariance(inputs, varying)
 

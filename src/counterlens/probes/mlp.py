@@ -12,7 +12,7 @@ from jaxtyping import Float, Shaped
 from torch import Tensor
 from torch.nn.functional import pad
 
-from counterlens.probes.batches import Batches
+from counterlens.probes.batches import BATCH, Batches
 from counterlens.probes.data import ProbeData
 from counterlens.probes.perceptron import Matrix, Perceptron
 from counterlens.probes.probe import HIDDEN_WIDTH, Layer
@@ -26,11 +26,12 @@ SAFE_ROWS = 100_000
 SNAPSHOT_STEPS = (8, 32)
 # Peak rates of the first, hidden and last matrices. Later stages share theirs among the layers.
 FIRST_STAGE_RATES = (0.55, 0.17)
-LATER_RATES = (0.3, 0.7, 0.12)
-DECAY_POWER = 0.85
+LATER_RATES = (0.2, 0.7, 0.15)
+DECAY_POWER = 0.7
 INITIAL_SPREAD, INITIAL_BIAS_SPREAD = 1.5, 0.7
 # Over these steps, outputs must lean towards the targets of rows about to be trained on by this
 # many standard errors. Otherwise nothing is being learned, and the probe answers a constant.
+# Small batches hold too little evidence for that, and are left to validation.
 TRIAL_STEPS = range(12, 28)
 TRIAL_EVIDENCE = 2.0
 LOWEST_LOGIT = -20.0
@@ -87,16 +88,17 @@ class _Growth:
         steps = round(STEPS[depth] * share)
         first, hidden, last = (rate / (depth - 1) for rate in LATER_RATES)
         peaks = FIRST_STAGE_RATES if depth == 2 else (first, *[hidden] * (depth - 2), last)
+        on_trial = depth == 2 and size == BATCH
         perceptron, snapshots, leanings = Perceptron(start), [], []
         batches = self.batches.draw(fit, labels, steps, self._generator)
         for step, (inputs, targets, weights) in enumerate(batches):
             outputs = perceptron.forward(inputs)
             if depth == 2 and step in SNAPSHOT_STEPS:
                 snapshots.append([matrix.clone() for matrix in perceptron.matrices])
-            if depth == 2 and step in TRIAL_STEPS:
+            if on_trial and step in TRIAL_STEPS:
                 prior = self.batches.prior[:, None].expand_as(outputs)
                 leanings.append(((prior - outputs) * _errors(prior, targets, weights)).sum(0))
-            if depth == 2 and step == TRIAL_STEPS.stop:
+            if on_trial and step == TRIAL_STEPS.stop:
                 leaning = torch.cat(leanings)
                 if leaning.sum() <= TRIAL_EVIDENCE * leaning.norm():
                     return []

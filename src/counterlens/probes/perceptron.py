@@ -20,7 +20,7 @@ MOMENTUM = 0.7
 REFRESH_EVERY = 12
 REFRESH_SHARE = 0.25
 # Added to a second moment before it is inverted, as a share of its mean eigenvalue.
-DAMPING = 0.006
+DAMPING = 0.05
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

@@ -6,7 +6,6 @@ import pytest
 
 import counterlens as cl
 from counterlens.cli import main
-from counterlens.results.headlines import headlines
 
 ANBN = """
 name = "a/n b/n"
@@ -50,11 +49,11 @@ def test_train_evaluate_and_probe_the_published_corpus(reference, workspace, cap
     assert set(table.string[table.trained_on]) <= seen
     fresh = table.correct[~table.trained_on]
     assert fresh.mean() >= 0.99
-    assert f"{fresh.sum():,} of {len(fresh):,} strings not known" in capsys.readouterr().out
+    assert f"{fresh.sum():,} of {len(fresh):,} unseen strings" in capsys.readouterr().out
 
     command(f"probe s2 --strings {corpus / 'test0.txt'} --out probed")
     assert capsys.readouterr().out.endswith("Report: probed/report.html\n")
-    assert headlines(cl.load_result("probed")).readable.all()
+    assert cl.load_result("probed").verdicts.readable.all()
     report = workspace / "probed" / "report.html"
     first = report.read_text(encoding="utf-8")
     report.unlink()
@@ -87,11 +86,11 @@ def test_a_second_run_gets_a_folder_of_its_own(workspace):
 def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, capsys):
     (workspace / "mine.toml").write_text(ANBN)
     command("run mine.toml --out out")
-    assert "No Tracr control" in capsys.readouterr().out
+    assert "no Tracr model" in capsys.readouterr().out
     (workspace / "mine.toml").unlink()
     command("evaluate out/models/a_n_b_n-trained")
     assert "25 of 25 strings seen in training" in capsys.readouterr().out
-    assert headlines(cl.load_result("out"))[["readable", "used"]].isna().all(axis=None)
+    assert cl.load_result("out").verdicts[["readable", "used"]].isna().all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +107,7 @@ def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, caps
         ("probe model --strings bad.txt", "()" * 400, "line 1: the string has 800 tokens"),
         ("probe model --strings none.txt", "", "cannot read none.txt"),
         ("probe model --hooks blocks.7.hook_resid_post", "", "has no hook"),
-        ("evaluate nowhere", "", "nowhere is not a model folder"),
+        ("evaluate nowhere", "", "there is no folder nowhere"),
         ("report model", "", "model is not a result folder"),
         ("reproduce --checkpoints nowhere", "", "nowhere/dyck1/model.pt"),
     ],
@@ -131,7 +130,7 @@ def test_run_is_quiet_and_finds_tracrs_counter(workspace):
     assert done.stderr == ""
     folder = workspace / "results" / "run"
     assert {"scores.csv", "effects.csv", "report.html"} <= {path.name for path in folder.iterdir()}
-    best = headlines(cl.load_result(folder))
+    best = cl.load_result(folder).verdicts
     tracr = best[best.model == "tracr"]
     assert len(tracr) == 2
     assert tracr[["readable", "used"]].fillna(False).all(axis=None)
@@ -149,4 +148,4 @@ def test_reproduce_makes_every_table():
     tracr = result.scores.query("model == 'tracr'").groupby(["protocol", "kind"]).score.max()
     assert len(tracr) == 4 and tracr.min() >= 0.99
     assert result.axes == ()
-    assert "trained here" in result.settings["notes"][0]
+    assert "trained here" in result.notes[0]

@@ -8,7 +8,7 @@ import counterlens as cl
 def test_evaluate_equals_running_each_string(dyck1, trained_dyck1):
     strings = dyck1.sample(30, max_len=300) + dyck1.sample(5, max_len=6)
     table = cl.evaluate(trained_dyck1, dyck1, strings)
-    assert list(table) == ["string", "length", "max_depth", "correct", "trained_on"]
+    assert list(table) == ["string", "length", "max_depth", "correct", "trained_on", "longer"]
     assert table.string.tolist() == strings
     assert table.max_depth.tolist() == [int(dyck1.counters(s).max()) for s in strings]
     expected = [torch.equal(trained_dyck1(s)[0] > 0, dyck1.next_tokens(s)) for s in strings]

@@ -9,6 +9,7 @@ from counterlens.experiments.sweep.cell import attempt
 
 TRAIN = "steps = 10\nwidth = 8\nheads = 2"
 PROBE = 'hooks = ["blocks.0.hook_resid_post"]\nbaselines = ["majority"]\nkinds = ["regress"]'
+PROBE += "\nrivals = []"
 
 
 def write_sweep(folder, top='language = "dyck1"', train="", probe=PROBE, rest=""):

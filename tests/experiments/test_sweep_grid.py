@@ -1,3 +1,5 @@
+import math
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -111,5 +113,8 @@ def test_a_mistake_is_named_before_anything_is_written(tmp_path, text, message):
 
 def test_the_shipped_study_is_a_full_grid():
     grid = read_grid(Path(__file__).parents[2] / "studies" / "architectures.toml")
-    assert list(grid.places[0].axes) == ["language", "seed", "positions", "bos", "task"]
+    assert list(grid.places[0].axes)[:2] == ["language", "seed"]
     assert grid.places[0].cell.intervene is not None
+    values = [{place.axes[axis] for place in grid.places} for axis in grid.places[0].axes]
+    assert {tuple(place.axes.values()) for place in grid.places} == set(product(*values))
+    assert len(grid.places) == math.prod(map(len, values)) > 100

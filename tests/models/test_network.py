@@ -8,7 +8,7 @@ import torch
 from counterlens.models.architecture import count_weights, initial_weights, sinusoids
 from counterlens.models.muon import Muon, orthogonalise
 from counterlens.models.network import Network
-from counterlens.subjects import backend
+from counterlens.subjects.backend.versions import build
 from counterlens.subjects.card import Architecture
 
 CPU = torch.device("cpu")
@@ -32,7 +32,7 @@ def test_the_network_computes_what_the_hooked_model_does(positions, norm):
     for parameter in network.parameters.values():  # zero biases would hide mistakes
         parameter.data += 0.2 * torch.randn(parameter.shape, generator=generator)
     tokens = torch.randint(4, (5, 16), generator=generator)
-    model = backend.build(shape, network.weights(), ("(", ")"))
+    model = build(shape, network.weights(), ("(", ")"))
     torch.testing.assert_close(network(tokens), model(tokens), atol=1e-4, rtol=1e-4)
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import counterlens as cl
-from counterlens.subjects.backend import weights_of
+from counterlens.subjects.backend.versions import weights_of
 
 pytestmark = pytest.mark.filterwarnings("error::counterlens.ShortfallWarning")
 
@@ -189,9 +189,11 @@ def test_bad_options_are_refused(dyck1, options, cause):
         cl.train(dyck1, **options)
 
 
-def test_a_name_is_not_a_language():
-    with pytest.raises(cl.InputError, match=r"cl\.language"):
-        cl.train("dyck1")
+def test_a_name_and_strings_may_be_given_in_order(dyck1):
+    strings = dyck1.sample(20)
+    with pytest.warns(cl.ShortfallWarning):
+        model = cl.train("Dyck-1", strings, steps=5)
+    assert same_weights(model, briefly(dyck1, strings=strings))
 
 
 def test_snapshots_must_have_been_kept(trained_dyck1):

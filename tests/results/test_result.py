@@ -84,7 +84,7 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_format_1_opens_whole():
     result = cl.load_result(Path(__file__).parents[1] / "fixtures" / "result-v1")
     filled = {name for name, frame in result.tables.items() if len(frame)}
-    assert filled == set(result.tables) - {"comparison"}
+    assert filled == set(result.tables) - {"comparison", "curves", "attention", "geometry"}
     assert result.scores.model.tolist() == ["=tracr", "=tracr"]
     assert result.scores.readable.tolist() == [False, True]
     assert result.scores.score[1] == 1

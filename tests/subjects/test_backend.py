@@ -1,14 +1,14 @@
 import copy
 import warnings
-from importlib import metadata
 
 import pytest
 import torch
 import torch.nn.functional as F
+from stock import stock_model
 
-import counterlens as cl
 from counterlens.models.architecture import initial_weights
-from counterlens.subjects import backend
+from counterlens.subjects.backend import versions
+from counterlens.subjects.backend.choice import backend_for
 from counterlens.subjects.card import Architecture
 
 TOKENS = torch.tensor([[3, 0, 0, 1, 0, 1, 1], [3, 1, 0, 0, 0, 1, 2]])
@@ -25,7 +25,7 @@ def made(norm="pre", positions="learned", alphabet=("(", ")"), bos=False):
         name: weight + 0.3 * torch.randn(weight.shape, generator=generator)
         for name, weight in initial_weights(architecture, 0).items()
     }
-    return backend.build(architecture, weights, alphabet), weights
+    return versions.build(architecture, weights, alphabet), weights
 
 
 def by_hand(w, norm, positions):
@@ -57,17 +57,12 @@ def by_hand(w, norm, positions):
 
 
 def users_model(**changes):
-    fields = {"n_layers": 2, "d_model": 8, "d_head": 4, "n_heads": 2, "n_ctx": 12, "d_vocab": 4}
-    fields |= {"act_fn": "gelu", "seed": 0, "device": "cpu", **changes}
-    if metadata.version("transformer-lens").startswith("3."):
-        from transformer_lens import HookedTransformer
+    return stock_model(d_vocab=4, act_fn="gelu", **changes)
 
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return HookedTransformer(fields)
-    from transformer_lens.config import TransformerBridgeConfig
-    from transformer_lens.model_bridge import TransformerBridge
 
-    return TransformerBridge.boot_native(TransformerBridgeConfig(**fields))
+@torch.no_grad()
+def fresh_twin(model, seed):
+    return backend_for(model, None).twin_sources()[0].make(seed)
 
 
 @pytest.mark.parametrize(("norm", "positions"), SETTINGS)
@@ -78,8 +73,8 @@ def test_a_built_model_computes_its_architecture(norm, positions):
     torch.testing.assert_close(logits, expected, atol=1e-4, rtol=1e-4)
     for hook, activations in stream.items():
         torch.testing.assert_close(cache[hook], activations, atol=1e-4, rtol=1e-4)
-    torch.testing.assert_close(backend.weights_of(model), weights, atol=0, rtol=0)
-    assert torch.equal(backend.output_weights(model, 1), weights["blocks.1.attn.W_O"])
+    torch.testing.assert_close(versions.weights_of(model), weights, atol=0, rtol=0)
+    assert torch.equal(model.blocks[1].attn.W_O, weights["blocks.1.attn.W_O"])
 
 
 @pytest.mark.parametrize("norm", ["pre", "post", "none"])
@@ -94,8 +89,8 @@ def test_a_residual_hook_carries_the_whole_stream(norm, stage):
 @pytest.mark.parametrize("stage", ["mid", "post"])
 def test_an_edit_reaches_the_whole_stream_of_anyones_model(stage):
     for model in (users_model(), made("post")[0]):
-        hooks = backend.edit_hooks(model, f"blocks.0.hook_resid_{stage}", lambda x, hook: x.flip(0))
-        swapped = model.run_with_hooks(TOKENS, fwd_hooks=hooks)
+        edit = f"blocks.0.hook_resid_{stage}", lambda x: x.flip(0)
+        swapped = backend_for(model, None).run(TOKENS, [edit])
         torch.testing.assert_close(swapped, model(TOKENS).flip(0))
 
 
@@ -103,7 +98,7 @@ def test_building_is_silent_and_leaves_the_random_state_alone():
     made()  # the first call imports TransformerLens
     state = torch.get_rng_state()
     with warnings.catch_warnings(action="error"):
-        backend.fresh_twin(made("post")[0], seed=3)
+        fresh_twin(made("post")[0], seed=3)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -147,7 +142,7 @@ def test_a_deep_copy_shares_no_weights():
 )
 def test_a_twin_takes_no_weight_and_no_hook(changes):
     model = users_model(**changes)
-    newborn = backend.fresh_twin(model, seed=0)(TOKENS)
+    newborn = fresh_twin(model, seed=0)(TOKENS)
     model.requires_grad_(False)
     for weight in model.parameters():
         weight.requires_grad_(False).add_(100)
@@ -155,8 +150,8 @@ def test_a_twin_takes_no_weight_and_no_hook(changes):
     model.add_hook("blocks.0.hook_resid_post", lambda x, hook: calls.append(x), is_permanent=True)
     model.embed.register_forward_hook(lambda *_: calls.append(None))
 
-    assert torch.equal(backend.fresh_twin(model, seed=0)(TOKENS), newborn)
-    assert not torch.equal(backend.fresh_twin(model, seed=1)(TOKENS), newborn)
+    assert torch.equal(fresh_twin(model, seed=0)(TOKENS), newborn)
+    assert not torch.equal(fresh_twin(model, seed=1)(TOKENS), newborn)
     assert not torch.allclose(newborn[0], newborn[1])
     assert not calls
     model(TOKENS)
@@ -165,20 +160,14 @@ def test_a_twin_takes_no_weight_and_no_hook(changes):
 
 
 def test_a_twin_keeps_the_dtype():
-    twin = backend.fresh_twin(users_model().to(torch.bfloat16), seed=0)
+    twin = fresh_twin(users_model().to(torch.bfloat16), seed=0)
     assert twin(TOKENS).dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize(("positions", "kept"), [("sinusoidal", True), ("learned", False)])
 def test_a_twin_keeps_frozen_positions_and_post_norm_blocks(positions, kept):
     model, weights = made("post", positions)
-    twin = backend.fresh_twin(model, seed=0)
+    twin = fresh_twin(model, seed=0)
     assert torch.equal(twin.W_pos, weights["pos_embed.W_pos"]) == kept
     stream = twin.run_with_cache(TOKENS)[1]["blocks.0.hook_resid_post"]
     assert (stream.std(-1, correction=0) - 1).abs().max() < 1e-2
-
-
-def test_an_unknown_pretrained_name_gets_a_short_message():
-    with pytest.raises(cl.InputError, match="cannot load the pretrained model") as error:
-        backend.pretrained("not/a/model")
-    assert len(str(error.value)) < 300

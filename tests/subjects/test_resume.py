@@ -1,8 +1,5 @@
 """Every shortcut gives the logits of a plain `run_with_hooks` on the whole string."""
 
-import math
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -10,9 +7,10 @@ from stock import stock_model
 
 from counterlens.models.architecture import initial_weights
 from counterlens.models.assemble import assemble
+from counterlens.subjects.backend.resume import Resumed, rerun_for
+from counterlens.subjects.binding import bind
 from counterlens.subjects.card import Architecture
-from counterlens.subjects.resume import Resumer
-from counterlens.subjects.subject import Subject, bind
+from counterlens.subjects.subject import Subject
 
 HOOKS = [
     "hook_embed",
@@ -43,42 +41,46 @@ def random_model(language, **changes):
     return assemble(language, "next", "trained", architecture, weights, trained_on=None)
 
 
-def plain(reader, corpus, hook, string, deltas):
-    rows = corpus.rows_of(np.array([string]))
+def plain(bound, tokens, hook, deltas):
+    # Before a norm, adding to the stream is adding to attention's output, on any kind of model.
+    if bound.card is None or bound.card.architecture.norm != "post":
+        hook = hook.replace("resid_mid", "attn_out")
 
     def add(values, hook):
-        values = values.clone()
-        ours = values[0, reader.offset :]
-        ours.copy_(ours + deltas[rows].view(ours.shape))
-        return values
+        return (values + deltas[: len(tokens)].view(values.shape)).to(values.dtype)
 
-    # Before a norm, adding to the stream is adding to attention's output, on any kind of model.
-    if reader.card is None or reader.card.architecture.norm != "post":
-        hook = hook.replace("resid_mid", "attn_out")
-    tokens = reader.tokens(corpus.symbols[rows][None])
-    return reader.model.run_with_hooks(tokens, fwd_hooks=[(hook, add)])[0, reader.offset :].float()
+    return bound.backend.module.run_with_hooks(tokens[None], fwd_hooks=[(hook, add)])[0].float()
 
 
-def check_every_hook(model, language, tolerance=1e-4):
+def check_every_hook(model, language, tolerance=1e-4, hooks=HOOKS):
     """Returns the hooks at which a lone token was enough."""
     corpus = language.encode(["([)]", "()", "[[()]]()", "[]"])
-    rows = np.array([5, 0, 13, 3, 9, 9])
+    strings, places = np.array([1, 0, 2, 0, 2, 2]), np.array([1, 0, 7, 3, 3, 3])
     generator = torch.Generator().manual_seed(1)
-    with bind(model, language) as reader:
-        reader = replace(reader, decoder=lambda logits: logits.float())
-        resumer = Resumer(reader, corpus, HOOKS)
-        for hook in HOOKS:
-            shape = (2, len(corpus.symbols), math.prod(reader.shape_of(hook)))
+    with bind(model, language) as bound:
+        tokens, lengths = bound.tokens(corpus)
+        whole = [row[:length] for row, length in zip(tokens, lengths, strict=True)]
+        rerun = rerun_for(bound.backend, tokens, lengths, hooks)
+        for hook in hooks:
+            shape = (len(strings), tokens.shape[1], bound.width(hook))
             deltas = torch.randn(shape, generator=generator)
-            for edit, found in zip(deltas, resumer.everywhere(hook, deltas), strict=True):
-                expected = torch.cat([plain(reader, corpus, hook, s, edit) for s in range(4)])
+            everywhere = in_order(rerun.everywhere(hook, strings, deltas))
+            at_places = deltas[np.arange(len(places)), places]
+            alone = in_order(rerun.at_tokens(hook, strings, places, at_places))
+            assert len(everywhere) == len(alone) == len(strings)
+            for run, (string, place) in enumerate(zip(strings, places, strict=True)):
+                expected = plain(bound, whole[string], hook, deltas[run])
+                found = everywhere[run][: len(expected)]
                 np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=hook)
-            for row, found in zip(rows, resumer.at_rows(hook, rows, edit[rows]), strict=True):
-                only = edit * (torch.arange(len(edit)) == row)[:, None]
-                whole = plain(reader, corpus, hook, corpus.owners[row], only)
-                expected = whole[corpus.positions[row]]
-                np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=hook)
-        return [hook for hook in HOOKS if resumer._runs_alone(hook)]
+                only = deltas[run] * (torch.arange(shape[1]) == place)[:, None]
+                expected = plain(bound, whole[string], hook, only)[place]
+                np.testing.assert_allclose(alone[run][0], expected, atol=tolerance, err_msg=hook)
+        return [hook for hook in hooks if isinstance(rerun, Resumed) and rerun._runs_alone(hook)]
+
+
+def in_order(batches):
+    found = {i: row.float() for at, rows in batches for i, row in zip(at, rows, strict=True)}
+    return [found[index] for index in sorted(found)]
 
 
 @pytest.mark.parametrize("changes", [{}, {"bos": True}, {"norm": "post"}, {"norm": "none"}])

@@ -3,9 +3,8 @@ import torch
 from stock import VOCAB, hook_count, plant_counter, stock_model
 
 import counterlens as cl
-from counterlens.subjects import collect as collect_module
-from counterlens.subjects.collect import collect
-from counterlens.subjects.subject import bind
+from counterlens.subjects.binding import bind
+from counterlens.subjects.bound import OUTPUTS
 
 HOOKS = [
     "hook_embed",
@@ -18,7 +17,6 @@ HOOKS = [
 ]
 
 
-@pytest.mark.parametrize("held_bytes", [1, 2**30])
 @pytest.mark.parametrize(
     ("config", "prefix", "planted"),
     [
@@ -29,16 +27,15 @@ HOOKS = [
         ({"attention_dir": "bidirectional"}, (), False),
     ],
 )
-def test_collect_equals_run_with_cache(dyck1, monkeypatch, held_bytes, config, prefix, planted):
-    monkeypatch.setattr(collect_module, "_HELD_BYTES", held_bytes)
+def test_collect_equals_run_with_cache(dyck1, config, prefix, planted):
     model = stock_model(n_layers=3, **config)
     if planted:
         plant_counter(model, "blocks.1.hook_resid_pre")
     strings = dyck1.sample(12, max_len=10)
     corpus = dyck1.encode(strings)
     order = torch.randperm(len(corpus.symbols), generator=torch.Generator().manual_seed(0))
-    with bind(cl.Subject(model, vocab=VOCAB, prefix=prefix), dyck1) as reader:
-        found = dict(collect(reader, corpus, reader.resolve_hooks(HOOKS[::-1]), order))
+    with bind(cl.Subject(model, vocab=VOCAB, prefix=prefix), dyck1) as bound:
+        found = bound.collect(corpus, bound.hooks(HOOKS[::-1]), order.numpy())
     assert list(found) == HOOKS
 
     expected = {name: [] for name in HOOKS}
@@ -95,7 +92,7 @@ def test_bfloat16_and_hooks_off_the_residual_stream(dyck1):
         ({"vocab": VOCAB}, {"hooks": ["blocks.0.attn.hook_pattern"]}, "one vector a position"),
         ({"vocab": VOCAB}, {"device": "cuda:99"}, "device 'cuda:99' cannot be used"),
         ({"vocab": VOCAB}, {"protocol": "published"}, "padding token"),
-        ({"vocab": VOCAB, "readout": "softmax"}, {}, "readout='softmax' must be"),
+        ({"vocab": VOCAB, "readout": "argmax"}, {}, "readout='argmax' must be"),
     ],
 )
 def test_a_bad_subject_is_refused(dyck1, subject, options, message):
@@ -114,8 +111,8 @@ def test_a_bad_subject_is_refused(dyck1, subject, options, message):
 def test_readouts(dyck1, readout, answer):
     model = stock_model()
     strings = dyck1.sample(8, max_len=6)
-    with bind(cl.Subject(model, vocab=VOCAB, readout=readout), dyck1) as reader:
-        found = reader.answers(dyck1.encode(strings))
+    with bind(cl.Subject(model, vocab=VOCAB, readout=readout), dyck1) as bound:
+        found = bound.collect(dyck1.encode(strings), [OUTPUTS])[OUTPUTS] > bound.task.threshold
     expected = [answer(model(torch.tensor([[VOCAB[s] for s in text]])))[0] for text in strings]
     assert found.tolist() == torch.cat(expected).tolist()
 
@@ -127,11 +124,9 @@ def test_a_readout_is_never_guessed_from_a_shape(dyck1):
 
 @pytest.mark.slow
 def test_a_pretrained_model_gets_one_token_a_bracket(dyck1):
-    from counterlens.subjects import backend
-
-    model = backend.pretrained("distilgpt2")
-    with bind(model, dyck1) as reader:
-        ((tokens, _),) = reader.batches(dyck1.encode(["(())"]))
+    model = cl.Subject("distilbert/distilgpt2")
+    with bind(model, dyck1) as bound:
+        tokens, _ = bound.tokens(dyck1.encode(["(())"]))
     assert tokens.tolist() == [[50256, 7, 7, 8, 8]]
     scores = cl.probe(model, dyck1, dyck1.sample(30, max_len=10), kinds="regress").scores
     assert len(scores) == 13

@@ -65,7 +65,8 @@ def inventory(folder: Path) -> list[str]:
                     return [marker, *map(str, files)]
                 case "model", {"format_version": _, "sha256": files}:
                     return [marker, *map(str, files)]
-                case "result", {"format_version": _, "tables": tables, "probes": _}:
+                case "result", {"format_version": version, "tables": tables, "probes": _}:
+                    tables = [*tables, *(() if version == 1 else ("verdicts",))]
                     return [marker, "probes.safetensors", *(f"{name}.csv" for name in tables)]
     return []
 

@@ -25,7 +25,9 @@ def plain(value: Any) -> Any:
     """numpy's and torch's numbers and arrays as Python's own."""
     if isinstance(value, list | tuple):
         return tuple(map(plain, value))
-    return value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def _several(value: Any) -> Any:

@@ -127,10 +127,10 @@ def _trace(
 ) -> tuple[Trace, int]:
     """The strings and then any test strings, and the number of the latter."""
     trace = _labelled(models, given["strings"], "strings", seed)
-    trace = trace if keep_copies else _distinct(trace)
+    trace = trace if keep_copies else distinct(trace)
     if given["test_strings"] is None:
         return trace, 0
-    test = _distinct(_labelled(models, given["test_strings"], "test_strings", seed + 1))
+    test = distinct(_labelled(models, given["test_strings"], "test_strings", seed + 1))
     outside = np.flatnonzero(~np.isin(trace.corpus.hashes, test.corpus.hashes))
     if len(outside) < 2:
         raise InputError(
@@ -151,7 +151,13 @@ def _labelled(models: list[BoundModel], strings: Any, argument: str, seed: int) 
         if is_count:
             raise InputError(f"text cannot be sampled; give {argument}, a list of documents")
         tokenizer = models[0].subject.tokenizer or models[0].backend.tokenizer
-        return language.trace_documents(strings, tokenizer, min(room), where)
+        trace = language.trace_documents(strings, tokenizer, min(room), where)
+        if (largest := trace.corpus.symbols.max()) >= len(models[0].ids):
+            raise InputError(
+                f"the tokenizer gives the id {largest}, and the model {models[0].name!r} has only "
+                f"{len(models[0].ids):,} tokens; give its own with Subject(model, tokenizer=...)"
+            )
+        return trace
     if is_count:
         corpus = _sample(models, language, strings, min(DEFAULT_MAX_LEN, *room), seed)
     else:
@@ -183,7 +189,7 @@ def _check_lengths(
             )
 
 
-def _distinct(trace: Trace) -> Trace:
+def distinct(trace: Trace) -> Trace:
     """Copies of a string are no further evidence, and a few common ones would decide a score."""
     firsts = np.unique(trace.corpus.hashes, return_index=True)[1]
     return trace if len(firsts) == len(trace.corpus) else trace.select(np.sort(firsts))

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from jaxtyping import Bool
 
-from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
+from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, distinct, examinee
 from counterlens.analysis.split import Indices
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
@@ -22,6 +22,8 @@ from counterlens.tasks import Task
 
 _TRIAL_STRINGS = 100
 _CLEARLY_BETTER = 0.25  # a gain in recognition that shows a reading to be the wrong one
+_BETTER_IF_PERFECT = 0.05  # and one that does, if the other reading leaves nothing wrong
+_MOST_SPARE = 6  # tokens beside the symbols, for each to be tried as a forgotten BOS or end
 
 
 @public
@@ -71,8 +73,8 @@ def recognition(
 
     Returns:
         A row of `Result.models`. `recognition` leaves out strings that the model was trained on
-        and strings longer than any of those, which have figures of their own. If the rate is low
-        and another readout would give a far higher one, `likely_cause` says so.
+        and, unless there are no others, strings longer than any of those. Both have figures of
+        their own. If another reading would give a far higher rate, `likely_cause` says so.
     """
     options = from_arguments(Computed, locals(), "recognition")
     with examinee(model, language, strings, options) as found:
@@ -104,7 +106,7 @@ def summarise(outcomes: pd.DataFrame) -> dict[str, Any]:
     """From `evaluate`'s table, in which copies of a string count once."""
     outcomes = outcomes.drop_duplicates("string") if "string" in outcomes else outcomes
     seen, longer = (outcomes[n].fillna(False).to_numpy(bool) for n in ("trained_on", "longer"))
-    groups = {"": ~seen & ~longer, "_seen": seen, "_longer": longer}
+    groups = {"": (~seen & ~longer) | longer.all(), "_seen": seen, "_longer": longer}
     summary: dict[str, Any] = {}
     for ending, chosen in groups.items():
         summary[f"recognition{ending}"] = float(outcomes["correct"][chosen].mean())
@@ -137,10 +139,12 @@ def task_of(model: BoundModel) -> tuple[Task, Language]:
     if not isinstance(language, Language):
         raise InputError("text has no right answers, so there is nothing to recognise")
     if model.task is None:
-        other = (
-            "another language of that name" if card and card.language.name == language.name else ""
-        )
-        why = f"was made for {other or card.language.name}" if card else "was not made here"
+        if card is None:
+            why = "was not made here"
+        elif card.language.name == language.name:
+            why = "was made for another language of that name"
+        else:
+            why = f"was made for {card.language.name}"
         raise InputError(
             f"the model {model.name!r} {why}, so its logits cannot be read as answers for "
             f"{language.name}; say how with Subject(model, readout=...), or --readout"
@@ -157,8 +161,7 @@ def _judged(found: Examinee, *, with_mistakes: bool) -> Examinee:
     mixed = task.strings(language, corpus, np.random.default_rng(found.seed))
     if mixed is corpus:
         return found
-    distinct = mixed.select(np.sort(np.unique(mixed.hashes, return_index=True)[1]))
-    return replace(found, trace=language.trace(distinct, None))
+    return replace(found, trace=distinct(language.trace(mixed, None)))
 
 
 def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
@@ -166,7 +169,7 @@ def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
     right = right_at(found, found.trace.corpus.rows_of(strings))
     trace = found.trace.select(strings)
     corpus = trace.corpus
-    hashes, longest = _training_strings(found.model, language)
+    hashes, longest = found.model.training_strings
     unknown = pd.array([None] * len(corpus), dtype="boolean")
     table = pd.DataFrame(
         {
@@ -184,41 +187,19 @@ def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
     return table
 
 
-def _training_strings(
-    model: BoundModel, language: Language
-) -> tuple[np.ndarray | None, int | None]:
-    """Their hashes and their greatest length, where known."""
-    if given := model.subject.trained_on:
-        corpus = language.encode(given, lambda index: f"trained_on[{index}]")
-        return corpus.hashes, int(corpus.lengths.max())
-    if given is not None:
-        return np.empty(0, dtype=np.uint64), None
-    return (
-        (model.card.trained_on, model.card.history.longest_string) if model.card else (None, None)
-    )
-
-
 def _likely_cause(found: Examinee, strings: Indices) -> str | None:
     """Another way to read the model under which it does far better, if there is one."""
     few = replace(found, trace=found.trace.select(strings))
-
-    def rate(model: BoundModel) -> float:
-        return float(
-            _outcomes(replace(few, model=model), np.arange(len(strings)))["correct"].mean()
-        )
-
-    as_given, rates = rate(found.model), {}
+    rates = {}
     for changes in _other_readings(few):
         with suppress(InputError):
-            other = rate(reread(found.model, **changes))
-            shown = (f"{name}={value!r}" for name, value in changes.items() if value is not None)
-            rates[", ".join(shown)] = other
-    best = max(rates, key=rates.__getitem__, default=None)
-    if (
-        best is None
-        or rates[best] < min(as_given + _CLEARLY_BETTER, RECOGNISED)
-        or rates[best] < as_given + 0.05
-    ):
+            reading = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+            rates[reading] = _rate(replace(few, model=reread(found.model, **changes)))
+    if not rates:
+        return None
+    best, as_given = max(rates, key=rates.__getitem__), _rate(few)
+    needed = _CLEARLY_BETTER if rates[best] < RECOGNISED else _BETTER_IF_PERFECT
+    if rates[best] < as_given + needed:
         return None
     return (
         f"it is probably read wrongly: with {best} it gets {rates[best]:.0%} of {len(strings)} "
@@ -226,20 +207,36 @@ def _likely_cause(found: Examinee, strings: Indices) -> str | None:
     )
 
 
+def _rate(found: Examinee) -> float:
+    corpus = found.trace.corpus
+    right = right_at(found, np.arange(len(corpus.symbols)))
+    return float(np.logical_and.reduceat(right, corpus.starts).mean())
+
+
 def _other_readings(few: Examinee) -> list[dict[str, Any]]:
-    model = few.model
-    if model.answers_per_string:
-        return [{"answer_at": place} for place in (0, -1)]
-    if model.task is None or model.task.name not in ("next", "lm"):
-        return []
-    # The end token is the one, not a symbol, that the model likes best after a whole string.
-    tokens, lengths = model.tokens(
-        few.trace.corpus.select(np.arange(min(len(few.trace.corpus), 8)))
-    )
-    last = lengths - 1 - len(model.suffix)
-    liked = model.backend.run(tokens)[np.arange(len(tokens)), last].float().softmax(-1).mean(0)
-    symbols = model.ids[: len(task_of(model)[1].alphabet)].tolist()
-    ends = [token for token in liked.argsort(descending=True).tolist() if token not in symbols]
-    readings: list[dict[str, Any]] = [{"readout": "sigmoid"}, {"readout": "softmax"}]
-    readings += [{"readout": "softmax", "suffix": (end,)} for end in ends[:1]]
-    return [{**reading, "task": "next"} if model.subject.task else reading for reading in readings]
+    """Changes to the Subject's fields that would mend the usual mistakes."""
+    model, subject = few.model, few.model.subject
+    if model.card and (subject.readout, subject.prefix, subject.suffix) == (None, None, None):
+        return []  # a model made here knows how it is read
+    task, language = task_of(model)
+    symbols = model.ids[: len(language.alphabet)].tolist()
+    n_tokens = model.backend.n_tokens or max(*symbols, model.backend.logits_shape[-1], 3) + 2
+    spare = [] if n_tokens > len(symbols) + _MOST_SPARE else sorted({*range(n_tokens)} - {*symbols})
+    readings: list[dict[str, Any]] = [{"prefix": ids} for ids in [(), *zip(spare, strict=True)]]
+    if task.per_string:
+        readings += [{"answer_at": 0}, {"answer_at": -1}]
+        readings += [{"suffix": ids} for ids in [(), *zip(spare, strict=True)]]
+    elif task.name in ("next", "lm"):
+        readings += [{"readout": "softmax"}]
+        readings += [{"readout": "softmax", "suffix": (end,)} for end in _likely_end(few, symbols)]
+        readings += [{"readout": "sigmoid"} | ({"task": "next"} if subject.task == "lm" else {})]
+    return readings
+
+
+def _likely_end(few: Examinee, symbols: list[int]) -> list[int]:
+    """The token, other than a symbol, that the model likes best after a whole string; if any."""
+    model, corpus = few.model, few.trace.corpus
+    tokens, lengths = model.tokens(corpus.select(np.arange(min(len(corpus), 8))))
+    last = model.backend.run(tokens)[np.arange(len(tokens)), lengths - 1 - len(model.suffix)]
+    ranked = last.float().softmax(-1).mean(0).argsort(descending=True).tolist()
+    return [token for token in ranked if token not in symbols][:1]

@@ -1,6 +1,7 @@
 """The one way in: from whatever a user gives as a model to a BoundModel."""
 
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -12,16 +13,19 @@ from torch import nn
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
 from counterlens.languages.text import Text
+from counterlens.options import TaskName
 from counterlens.subjects.backend.base import Backend
 from counterlens.subjects.backend.choice import backend_for, lent, usable_device
-from counterlens.subjects.bound import BoundModel
+from counterlens.subjects.bound import OUTPUTS, BoundModel
 from counterlens.subjects.card import Card, card_of
-from counterlens.subjects.readout import Readout, make_readout, unknown_readout
+from counterlens.subjects.readout import make_readout, unknown_readout
 from counterlens.subjects.subject import Subject
-from counterlens.subjects.vocabulary import symbol_ids, vocab_from
+from counterlens.subjects.vocabulary import padding_id, token_ids
 from counterlens.tasks import TASKS
 
-_TRIAL_SIZES = ((2, 4), (3, 7))  # strings and symbols; no two alike, so that axes can be told apart
+# Indices of symbols. No two sizes are alike, so that a tensor's axes can be told apart.
+_SHORT_TRIAL = np.array([[0, 0, 1, 0], [0, 1, 0, 0]])
+_LONG_TRIAL = np.array([[0, 0, 1, 0, 0, 1, 1], [0, 1, 0, 0, 1, 0, 1], [0, 0, 0, 1, 1, 1, 0]])
 
 
 @contextmanager
@@ -36,6 +40,7 @@ def bind(
         name = name or subject.name or (card.source if card else backend.name)
         try:
             bound = _bound(name, subject, card, backend, language)
+            _ = bound.training_strings  # a bad one is named before any long work
         except InputError as error:
             raise InputError(f"the model {name!r}: {error}") from error.__cause__
         yield bound
@@ -53,117 +58,111 @@ def bind_twin(model: BoundModel, twin: nn.Module) -> Iterator[BoundModel]:
 def reread(model: BoundModel, **changes: Any) -> BoundModel:
     """The same model as a Subject with other fields would give it."""
     subject = replace(model.subject, **changes)
-    return _bound(model.name, subject, model.card, model.backend, model.language)
+    return _bound(model.name, subject, model.card, copy.copy(model.backend), model.language)
 
 
 def _bound(
     name: str, subject: Subject, card: Card | None, backend: Backend, language: Language | Text
 ) -> BoundModel:
-    ids, padding = _ids(subject, card, backend, language)
-    symbols = () if isinstance(language, Text) else ids
-    prefix = _default_prefix(card, backend, symbols) if subject.prefix is None else subject.prefix
-    task = subject.task or (card.task if card else "next")
-    own_end = (card.architecture.end_id,) if card and TASKS[card.task].has_end else ()
-    suffix = own_end if subject.suffix is None else subject.suffix
-    for token in (*ids, *prefix, *suffix):
-        if token < 0 or (backend.n_tokens is not None and token >= backend.n_tokens):
-            raise InputError(f"token id {token} is outside its {backend.n_tokens or 0:,} tokens")
-    predicts_end = task == "lm" or (task == "next" and subject.readout == "softmax")
-    fed = () if predicts_end else tuple(suffix)
-    _survey(backend, np.array(ids), tuple(prefix), fed)
+    ids, task = token_ids(subject, card, backend, language), _task(subject, card, language)
+    prefix, suffix = _frame(subject, card, backend, () if isinstance(language, Text) else ids)
+    if backend.n_tokens and (largest := max(*ids, *prefix, *suffix, 0)) >= backend.n_tokens:
+        raise InputError(f"token id {largest} is outside its {backend.n_tokens:,} tokens")
+    end, suffix = (suffix[0] if suffix else None, ()) if task == "lm" else (None, suffix)
+    _survey(backend, np.array(ids), prefix, suffix)
+
+    n_logits = backend.logits_shape[-1]
     if isinstance(language, Text):
-        readout = unknown_readout((), backend.logits_shape[-1])
+        readout = unknown_readout((), n_logits)
+    elif task is None:
+        readout = unknown_readout(ids, n_logits)
     else:
-        readout = _readout(subject, card, backend, language, ids, tuple(suffix))
-    table = np.array([*ids, *padding])
-    return BoundModel(name, subject, card, backend, language, table, tuple(prefix), fed, readout)
+        _check_place_of_answer(task, backend, subject.answer_at, prefix, suffix)
+        readout = make_readout(language, task, subject.readout, ids, end, n_logits)
+    padding = None if isinstance(language, Text) else padding_id(subject, card, backend, ids)
+    table = np.array(ids if padding is None else [*ids, padding])
+    bound = BoundModel(name, subject, card, backend, language, table, prefix, suffix, readout)
+    bound.width(OUTPUTS)  # tries a user's readout
+    return bound
 
 
-def _ids(
-    subject: Subject, card: Card | None, backend: Backend, language: Language | Text
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Those of the symbols, and that of padding if there is one."""
-    vocab: Mapping[str, int] | None = subject.vocab
-    if card and not isinstance(language, Text):
-        vocab = vocab or {symbol: index for index, symbol in enumerate(card.language.alphabet)}
-        return symbol_ids(language, vocab), (card.architecture.end_id,)
-    tokenizer = subject.tokenizer or backend.tokenizer
+def _task(subject: Subject, card: Card | None, language: Language | Text) -> TaskName | None:
+    """What the logits answer; None where nobody has said. It is never guessed from a shape."""
+    task, readout = subject.task, subject.readout
     if isinstance(language, Text):
-        if tokenizer is None or card:
-            raise InputError(
-                "text is for pretrained models, whose tokenizer cuts it up; give one with "
-                "Subject(model, tokenizer=...), or use a language and vocab="
-            )
-        return tuple(range(min(len(tokenizer), backend.n_tokens or len(tokenizer)))), ()
-    padding = getattr(tokenizer, "pad_token_id", None)
-    ids = symbol_ids(language, vocab or vocab_from(tokenizer, language))
-    return ids, () if padding is None else (padding,)
+        return None
+    if readout is not None:
+        task = task or (card.task if card else "next")
+        if task in ("next", "lm"):
+            return "lm" if readout == "softmax" else "next"
+        return task
+    if card is None:
+        return None if task == "next" else task  # "next" alone could be read in several ways
+    if task not in (None, card.task) and (task, card.task) != ("next", "lm"):
+        raise InputError(
+            f"it was made for the {card.task} task, and task={task!r} needs a readout that "
+            "says how to read it so; give readout=, or leave task= out"
+        )
+    return card.task if task or card.language.same_rules(language) else None
 
 
-def _default_prefix(card: Card | None, backend: Backend, ids: tuple[int, ...]) -> tuple[int, ...]:
+def _frame(
+    subject: Subject, card: Card | None, backend: Backend, symbols: Sequence[int]
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The ids before and after every string: the Subject's, or else the bare model's."""
+    prefix: Sequence[int] = ()
+    suffix: Sequence[int] = ()
     if card:
-        return (card.architecture.bos_id,) if card.architecture.bos else ()
+        prefix = [card.architecture.bos_id] if card.architecture.bos else ()
+        suffix = [card.architecture.end_id] if TASKS[card.task].has_end else ()
     # A small model often keeps its config's default BOS, which is then no token, or a symbol's.
-    bos = backend.bos
-    return () if bos is None or bos >= (backend.n_tokens or 0) or bos in ids else (bos,)
+    elif backend.bos is not None and backend.bos not in symbols:
+        prefix = [backend.bos] if 0 <= backend.bos < (backend.n_tokens or 0) else ()
+    return (
+        tuple(prefix if subject.prefix is None else subject.prefix),
+        tuple(suffix if subject.suffix is None else subject.suffix),
+    )
 
 
 def _survey(
     backend: Backend, ids: np.ndarray, prefix: tuple[int, ...], suffix: tuple[int, ...]
 ) -> None:
-    room = (backend.context or 2**20) - len(prefix) - len(suffix)
+    room = _LONG_TRIAL.shape[1]
+    if backend.context is not None:
+        room = min(room, backend.context - len(prefix) - len(suffix))
     if room < 2:
         raise InputError(f"its context of {backend.context} leaves no room for a string")
-    trials = []
-    for strings, length in _TRIAL_SIZES:
-        places = np.arange(min(length, room - (strings == 2)))
-        # The bits of three different numbers, in the first two symbols.
-        symbols = (np.array([[0b1100100], [0b1010010], [0b0111000]])[:strings] >> places) & 1
+
+    def framed(symbols: np.ndarray) -> torch.Tensor:
         rows = [[*prefix, *row, *suffix] for row in ids[symbols % len(ids)].tolist()]
-        trials.append(torch.tensor(rows, device=backend.device))
+        return torch.tensor(rows, device=backend.device)
+
+    short, long = framed(_SHORT_TRIAL[:, : room - 1]), framed(_LONG_TRIAL[:, :room])
     try:
-        backend.survey(*trials)
+        backend.survey(short, long)
+    except InputError:
+        raise
     except (RuntimeError, IndexError, TypeError, AssertionError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(
-            f"it cannot be run on token ids [batch, pos] such as {trials[0].tolist()}: "
+            f"it cannot be run on token ids [batch, pos] such as {short.tolist()}: "
             f"{type(error).__name__}: {error}. Check vocab=, prefix= and suffix=, or wrap the "
             "model in a module whose forward takes the ids alone"
         ) from error
 
 
-def _readout(
-    subject: Subject,
-    card: Card | None,
-    backend: Backend,
-    language: Language,
-    ids: tuple[int, ...],
-    suffix: tuple[int, ...],
-) -> Readout:
-    how, task = subject.readout, subject.task
-    n_logits = backend.logits_shape[-1] if backend.logits_shape else 1
-    if card and how is None:
-        if task not in (None, card.task) and {task, card.task} != {"next", "lm"}:
+def _check_place_of_answer(
+    task: TaskName, backend: Backend, answer_at: int, prefix: Sequence[int], suffix: Sequence[int]
+) -> None:
+    if TASKS[task].per_string:
+        if backend.logits_by_token and not -len(suffix) - 1 <= answer_at <= len(prefix):
             raise InputError(
-                f"it was made for the {card.task} task, and task={task!r} needs a readout that "
-                "says how to read it so; give readout=, or leave task= out"
+                f"answer_at={answer_at} lies inside the strings; the answer must be at a token "
+                "that every string has, such as 0 or -1"
             )
-        if not card.language.same_rules(language):
-            return unknown_readout(ids, n_logits)
-        task = card.task
-    elif how is None and task not in ("lm", "accept"):
-        return unknown_readout(ids, n_logits)
-    task = task or (card.task if card else "next")
-    if len(backend.logits_shape) < 2 and not TASKS[task].per_string:
+    elif not backend.logits_by_token:
         raise InputError(
             f"the {task} task needs logits [batch, pos, out], and it gives one answer a string; "
             "use task='accept'"
         )
-    reach = 1 + len(suffix) if subject.answer_at < 0 else len(subject.prefix or ()) + 1
-    if TASKS[task].per_string and not -reach <= subject.answer_at <= reach:
-        raise InputError(
-            f"answer_at={subject.answer_at} lies inside the strings; the answer must be at a token "
-            "that every string has, such as 0 or -1"
-        )
-    return make_readout(language, task, how, ids, suffix[0] if suffix else None, n_logits)
+    elif answer_at != -1:
+        raise InputError(f"answer_at={answer_at} is for task='accept', and its task is {task!r}")

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt64
 from torch import Tensor
 
 from counterlens.exceptions import InputError
@@ -21,6 +22,13 @@ from counterlens.tasks import Task
 
 OUTPUTS = "<outputs>"  # stands among hooks' names for what the readout makes of the logits
 Indices = Int[np.ndarray, " index"]
+
+
+class TrainingStrings(NamedTuple):
+    """Each is None where it is unknown."""
+
+    hashes: UInt64[np.ndarray, " string"] | None
+    longest: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +55,9 @@ class BoundModel:
     def answers_per_string(self) -> bool:
         return self.task is not None and self.task.per_string
 
-    @property
+    @cached_property
     def max_len(self) -> int | None:
-        context = self.backend.context
+        context = self.backend.longest_run()
         return None if context is None else context - len(self.prefix) - len(self.suffix)
 
     @property
@@ -61,6 +69,23 @@ class BoundModel:
     @cached_property
     def size(self) -> int:
         return sum(weight.numel() for weight in self.backend.module.parameters())
+
+    @cached_property
+    def training_strings(self) -> TrainingStrings:
+        given, card = list(self.subject.trained_on or ()), self.card
+        if self.subject.trained_on is None or isinstance(self.language, Text):
+            hashes, longest = (
+                (card.trained_on, card.history.longest_string) if card else (None,) * 2
+            )
+            return TrainingStrings(hashes, longest)
+        # A corpus may hold the empty string, which has no token to judge.
+        kept = [
+            i for i, string in enumerate(given) if not isinstance(string, str) or string.strip()
+        ]
+        if not kept:
+            return TrainingStrings(np.empty(0, dtype=np.uint64), None)
+        corpus = self.language.encode([given[i] for i in kept], lambda i: f"trained_on[{kept[i]}]")
+        return TrainingStrings(corpus.hashes, int(corpus.lengths.max()))
 
     def hooks(self, patterns: Sequence[str] | None, *, edited: bool = False) -> list[str]:
         """The hooks that the patterns name, or else the Subject's, or else the model's usual."""
@@ -74,7 +99,10 @@ class BoundModel:
 
     def width(self, hook: str) -> int:
         if hook == OUTPUTS:
-            return self.readout.outputs(torch.zeros(1, 1, self.backend.logits_shape[-1])).shape[-1]
+            logits = torch.zeros(2, 3, self.backend.logits_shape[-1], device=self.backend.device)
+            return self.readout.outputs(logits[:, :1] if self.answers_per_string else logits).shape[
+                -1
+            ]
         return int(np.prod(self.backend.shapes[hook]))
 
     def tokens(self, corpus: Corpus) -> tuple[Int[Tensor, "string token"], Indices]:

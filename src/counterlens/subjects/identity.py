@@ -16,32 +16,38 @@ def fingerprint(model: BoundModel) -> str:
     language, backend = model.language, model.backend
     rules = language.pairs if isinstance(language, Text) else language.spec.model_dump_json()
     digest = hashlib.sha256(repr((rules, model.prefix, model.suffix)).encode())
-    digest.update(model.ids.astype("<i8").tobytes())
+    digest.update(repr(_vocab(model)).encode())
     for weight in model.subject.model.parameters():
         sample = weight.detach().flatten()[:: max(weight.numel() // _SAMPLED, 1)]
         digest.update(sample.cpu().float().numpy().tobytes())
     # A user's hook or activation function changes these. Devices differ in the later digits.
-    for values in (
-        backend.run(backend.trial),
-        *backend.capture(backend.trial, backend.default_hooks()[-1:]),
-    ):
+    (last,) = backend.capture(backend.trial, backend.default_hooks()[-1:])
+    for values in (last, backend.run(backend.trial)):
         digest.update(f"{float(torch.linalg.vector_norm(values.cpu().double())):.2e}".encode())
     return digest.hexdigest()[:16]
 
 
 def how_read(model: BoundModel) -> dict[str, Any]:
     """What a co-author needs, beside the weights, to repeat a run."""
-    language, subject = model.language, model.subject
-    readout = subject.readout
+    subject, end = model.subject, model.readout.end
+    readout: Any = subject.readout
+    if callable(readout):
+        readout = f"the function {getattr(readout, '__name__', type(readout).__name__)}"
+    hashes = model.training_strings.hashes
     return {
-        "vocab": "its tokenizer"
-        if isinstance(language, Text)
-        else dict(zip(language.alphabet, model.ids.tolist(), strict=False)),
+        "class": type(subject.model).__name__,
+        "vocab": _vocab(model),
         "prefix": list(model.prefix),
-        "suffix": list(subject.suffix or model.suffix),
+        "suffix": list(model.suffix) if end is None else [end],
         "task": model.task.name if model.task else None,
-        "readout": f"the function {getattr(readout, '__name__', '')}"
-        if callable(readout)
-        else readout,
+        "readout": readout,
         "answer_at": subject.answer_at if model.answers_per_string else None,
+        "hooks": subject.hooks and list(subject.hooks),
+        "training_strings": None if hashes is None else len(hashes),
     }
+
+
+def _vocab(model: BoundModel) -> dict[str, int] | str:
+    if isinstance(model.language, Text):
+        return "its tokenizer"
+    return dict(zip(model.language.alphabet, model.ids.tolist(), strict=False))

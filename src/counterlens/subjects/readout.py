@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn import functional
 
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
@@ -27,6 +28,8 @@ class Readout:
     outputs: Callable[[Logits], Outputs]
     symbol_blocks: tuple[int, ...] = ()
     """The outputs at which a run of one for each symbol, in the alphabet's order, starts."""
+    end: int | None = None
+    """A language model's end token, if it is known."""
 
 
 def make_readout(
@@ -38,11 +41,9 @@ def make_readout(
     n_logits: int,
 ) -> Readout:
     """`how` is a Subject's readout, and `ids` are the token ids of the language's symbols."""
+    if task_name == "lm":
+        return _language_model(language, ids, end, n_logits)
     task = TASKS[task_name]
-    if task_name in ("next", "lm"):
-        if how == "softmax" or (task_name == "lm" and how is None):
-            return _language_model(language, ids, end, n_logits)
-        task = TASKS["next"]
     if callable(how):
         outputs = partial(_by_function, how, task, task.n_logits(language))
         return Readout(task, outputs, (0,) if isinstance(task, Next) else ())
@@ -54,11 +55,11 @@ def make_readout(
             )
         return Readout(task, lambda logits: task.outputs(logits[..., columns]), (0,))
     if task.per_string and n_logits == 1 and not isinstance(how, float):
-        return Readout(task, lambda logit: task.outputs(torch.cat([0 * logit, logit], -1)))
+        return Readout(task, lambda logit: task.outputs(functional.pad(logit, (1, 0))))
     if isinstance(how, float) or n_logits != task.n_logits(language):
         raise InputError(
-            f"readout={how!r} cannot read the {task_name} task from {n_logits} logits; the task "
-            f"has {task.n_logits(language)}, and a function as the readout can read any number"
+            f"readout={how!r} cannot read the {task_name} task from {n_logits} logits; 'softmax' "
+            f"reads {task.n_logits(language)}, and a function as the readout can read any number"
         )
     return Readout(task, task.outputs)
 
@@ -87,16 +88,19 @@ def _language_model(
         raise InputError(
             f"its end token, {end}, must be one of its {n_logits} logits and not a symbol's"
         )
-    columns = _symbol_columns(n_logits, ids) if end is None else [*ids, end]
+    columns = [*ids] if end is None else [*ids, end]
     if max(columns) >= n_logits:
-        raise InputError(f"it has {n_logits} logits, so none is that of the token {max(columns)}")
+        raise InputError(
+            f"a language model has a logit for each token, and its {n_logits} have none for the "
+            f"token {max(columns)}; give task= or another readout= if it is something else"
+        )
 
     def outputs(logits: Logits) -> Outputs:
         known = (logits[..., columns] - logits.logsumexp(-1, keepdim=True)).exp()
-        known = torch.nn.functional.pad(known, (0, len(language.alphabet) + 1 - len(columns)))
+        known = functional.pad(known, (0, len(language.alphabet) + 1 - len(columns)))
         return torch.cat([known, (1 - known.sum(-1, keepdim=True)).clamp(min=0)], -1)
 
-    return Readout(LanguageModel(scores_end=end is not None), outputs, (0,))
+    return Readout(LanguageModel(scores_end=end is not None), outputs, (0,), end)
 
 
 def _symbol_columns(n_logits: int, ids: Sequence[int]) -> list[int]:
@@ -118,13 +122,12 @@ def _by_function(
     given = logits[:, 0] if task.per_string else logits
     answers = torch.as_tensor(function(given), device=logits.device)
     shape = (*given.shape[:-1], *(() if task.classes else (n_logits,)))
-    if answers.shape not in (shape, (*shape, 1), shape[:-1] if n_logits == 1 else shape):
-        wrong = f"shape {tuple(answers.shape)}"
-    else:
-        wrong = str(answers.dtype) if answers.is_floating_point() else ""
-    if wrong:
-        raise InputError(
-            f"the readout gave {wrong}; the {task.name} task needs booleans or integers of shape "
-            f"{shape}"
-        )
+    needed = f"the {task.name} task needs booleans or integers of shape {shape}"
+    if [size for size in answers.shape if size != 1] != [size for size in shape if size != 1]:
+        raise InputError(f"the readout gave shape {tuple(answers.shape)}; {needed}")
+    if answers.is_floating_point():
+        raise InputError(f"the readout gave {answers.dtype}; {needed}")
+    if task.classes and not 0 <= answers.min() <= answers.max() < len(task.classes):
+        numbered = ", ".join(f"{index} for {name}" for index, name in enumerate(task.classes))
+        raise InputError(f"the readout gave {answers.unique().tolist()}; it must give {numbered}")
     return task.wanted(answers.reshape(*logits.shape[:2], -1))

@@ -1,8 +1,9 @@
 """A user's record of how to talk to a model."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, Literal
 
 import torch
@@ -10,19 +11,19 @@ from pydantic import BeforeValidator, Field
 
 from counterlens.exceptions import InputError
 from counterlens.folders import PathLike, as_path
+from counterlens.languages.arguments import listed
 from counterlens.languages.corpus import String
 from counterlens.options import Checked, NotEmpty, Several, TaskName, check, plain
 from counterlens.subjects.backend.huggingface import load_pretrained
 
 Untrained = torch.nn.Module | Sequence[torch.nn.Module] | Callable[[int], torch.nn.Module]
-_Ids = Annotated[
-    tuple[Annotated[int, Field(ge=0)], ...],
-    BeforeValidator(lambda ids: (ids,) if isinstance(ids, int) else ids),
-]
+_HUB_NAME = r"\w[\w.-]*(/\w[\w.-]*)?"
+_Id = Annotated[int, Field(ge=0, lt=2**31)]
+_Ids = Annotated[tuple[_Id, ...], BeforeValidator(lambda ids: [ids] if type(ids) is int else ids)]
 
 
 class _PlainFields(Checked):
-    vocab: dict[str, int] | None
+    vocab: dict[str, _Id] | None
     prefix: _Ids | None
     suffix: _Ids | None
     task: TaskName | None
@@ -45,6 +46,7 @@ class Subject:
             none.
         suffix: Ids after every string. For a language model, the first is its end token.
         task: What the logits answer: "next" (the default), "lm", "accept", "status" or "depth".
+            Only "next" needs a readout as well.
         readout: How logits become answers: "softmax", "sigmoid", a threshold on the softmax, or a
             function of the logits. Without one there is no recognition rate.
         answer_at: For "accept", the index among the ids at which the answer is read.
@@ -55,7 +57,7 @@ class Subject:
         name: The `model` column of results.
     """
 
-    model: Any
+    model: Any = field(repr=False)
     _: KW_ONLY
     vocab: Mapping[str, int] | None = None
     prefix: Sequence[int] | None = None
@@ -64,9 +66,9 @@ class Subject:
     readout: Literal["sigmoid", "softmax"] | float | Callable[..., Any] | None = None
     answer_at: int = -1
     hooks: Sequence[str] | None = None
-    untrained: Untrained | None = None
-    trained_on: Iterable[String] | None = None
-    tokenizer: Any = None
+    untrained: Untrained | None = field(default=None, repr=False)
+    trained_on: Iterable[String] | None = field(default=None, repr=False)
+    tokenizer: Any = field(default=None, repr=False)
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -74,11 +76,14 @@ class Subject:
         tidy = dict(check(_PlainFields, given, "Subject"))
         tidy["readout"] = _checked_readout(self.readout)
         tidy["untrained"] = _checked_untrained(self.untrained)
-        if isinstance(self.trained_on, str) or not isinstance(self.trained_on, Iterable | None):
+        if tidy["task"] == "lm" and tidy["readout"] not in (None, "softmax"):
             raise InputError(
-                f"Subject: trained_on={self.trained_on!r:.60} must be a list of strings"
+                f"Subject: task='lm' is read by its softmax, not by readout={self.readout!r:.60}; "
+                "for the symbols that may follow, give task='next'"
             )
-        tidy["trained_on"] = None if self.trained_on is None else tuple(self.trained_on)
+        if self.trained_on is not None:
+            wanted = "a list of strings, or read a file with read_strings"
+            tidy["trained_on"] = tuple(listed("Subject: trained_on", self.trained_on, wanted))
         if self.tokenizer is not None and not hasattr(self.tokenizer, "get_vocab"):
             raise InputError(f"Subject: {self.tokenizer!r:.60} is not a Hugging Face tokenizer")
         tidy["model"] = _checked_model(self.model)
@@ -101,7 +106,13 @@ def _load(name: PathLike) -> torch.nn.Module:
     folder = as_path(name)
     if (folder / "model.json").exists():
         raise InputError(f"{name} is a counterlens model folder; open it with load({str(name)!r})")
-    return load_pretrained(str(folder if folder.exists() else name))
+    if folder.is_dir():
+        return load_pretrained(str(folder))
+    if folder.exists():
+        raise InputError(f"{name} is a file; load the model yourself, and pass that")
+    if not (isinstance(name, str) and re.fullmatch(_HUB_NAME, name)):
+        raise InputError(f"there is no folder {name}")
+    return load_pretrained(name)
 
 
 def _checked_readout(readout: Any) -> Any:
@@ -121,7 +132,7 @@ def _checked_untrained(untrained: Any) -> Any:
         return (untrained,)
     if untrained is None or callable(untrained):
         return untrained
-    models = tuple(untrained) if isinstance(untrained, Iterable) else ()
+    models = tuple(untrained) if isinstance(untrained, Sequence | Iterator) else ()
     if not models or not all(isinstance(model, torch.nn.Module) for model in models):
         raise InputError(
             f"Subject: untrained={untrained!r:.60} must be a model, a list of models, or a "

@@ -8,6 +8,7 @@ from torch import nn
 
 from counterlens.exceptions import InputError
 from counterlens.subjects.backend.twins import TwinSource, own_random_stream
+from counterlens.subjects.binding import bind_twin
 from counterlens.subjects.bound import BoundModel
 
 ENOUGH_GIVEN = 5  # untrained models that show a spread of their own
@@ -20,8 +21,12 @@ def twin_sources(model: BoundModel) -> list[TwinSource]:
         return _fresh(model)
     if not isinstance(given, Sequence):
         source = TwinSource("the function given", partial(_seeded, given))
-        _check_seeds_differ(source)
+        one, other = source.make(0), source.make(1)
+        _check_seeds_differ(one, other)
+        _check_alike(model, one)
         return [source]
+    for twin in given:
+        _check_alike(model, twin)
     fresh = []
     if len(given) < ENOUGH_GIVEN:
         with suppress(InputError):
@@ -36,19 +41,35 @@ def _fresh(model: BoundModel) -> list[TwinSource]:
 
 
 def _seeded(make: Callable[[int], nn.Module], seed: int) -> nn.Module:
-    with own_random_stream(seed):
-        twin = make(seed)
+    try:
+        with own_random_stream(seed):
+            twin = make(seed)
+    except TypeError as error:
+        raise InputError(
+            f"untrained= must be a function of one seed, as in `lambda seed: Model()`: {error}"
+        ) from error
     if not isinstance(twin, nn.Module):
         raise InputError(f"untrained= gave a {type(twin).__name__}, where a model was expected")
     return twin
 
 
-def _check_seeds_differ(source: TwinSource) -> None:
+def _check_seeds_differ(one: nn.Module, other: nn.Module) -> None:
     """Twins that are all one model would show no spread, and any lead would count."""
-    one, other = source.make(0), source.make(1)
     weights = list(zip(one.parameters(), other.parameters(), strict=False))
-    if weights and all(first.equal(second) for first, second in weights):
+    if weights and all(first.equal(second.to(first.device)) for first, second in weights):
         raise InputError(
             "untrained= gave the same weights for the seeds 0 and 1; it must build a fresh model "
             "from the seed that it is given"
         )
+
+
+def _check_alike(model: BoundModel, twin: nn.Module) -> None:
+    """A narrower twin would be easier to beat."""
+    with bind_twin(model, twin) as bound:
+        shapes = bound.backend.shapes
+    for hook in model.hooks(None):
+        if shapes.get(hook) != (shape := model.backend.shapes[hook]):
+            raise InputError(
+                f"untrained= gave another architecture: at {hook} the model has the shape "
+                f"{shape}, and its twin {shapes.get(hook, 'no such hook')}"
+            )

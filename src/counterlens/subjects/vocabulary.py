@@ -1,16 +1,49 @@
 """Which token ids stand for a language's symbols."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from counterlens.exceptions import InputError
 from counterlens.languages.language import Language
+from counterlens.languages.text import Text
+from counterlens.subjects.backend.base import Backend
+from counterlens.subjects.card import Card
+from counterlens.subjects.subject import Subject
 
 _GIVE_IDS = "give the ids with Subject(model, vocab={...}), or --vocab on the command line"
 _SPACE = "▁"  # how SentencePiece marks a token that starts with a space
 
 
-def symbol_ids(language: Language, vocab: Mapping[str, int]) -> tuple[int, ...]:
+def token_ids(
+    subject: Subject, card: Card | None, backend: Backend, language: Language | Text
+) -> tuple[int, ...]:
+    """One for each symbol. The symbols of text are the model's tokens."""
+    if isinstance(language, Text):
+        if card or (tokenizer := subject.tokenizer or backend.tokenizer) is None:
+            raise InputError(
+                "text is for pretrained models, whose tokenizer cuts it up; give one with "
+                "Subject(model, tokenizer=...), or use a language and vocab="
+            )
+        return tuple(range(backend.n_tokens or len(tokenizer)))
+    if subject.vocab:
+        return _symbol_ids(language, subject.vocab)
+    if card:
+        return _symbol_ids(language, {s: token for token, s in enumerate(card.language.alphabet)})
+    return _symbol_ids(language, _vocab_from(subject.tokenizer or backend.tokenizer, language))
+
+
+def padding_id(
+    subject: Subject, card: Card | None, backend: Backend, symbols: Sequence[int]
+) -> int | None:
+    """Only the published protocol feeds it to a model."""
+    if card:
+        return card.architecture.end_id
+    token = getattr(subject.tokenizer, "pad_token_id", backend.padding)
+    fits = token is not None and token < (backend.n_tokens or token + 1)
+    return token if fits and token not in symbols else None
+
+
+def _symbol_ids(language: Language, vocab: Mapping[str, int]) -> tuple[int, ...]:
     if missing := [symbol for symbol in language.alphabet if symbol not in vocab]:
         raise InputError(
             f"it has no token for {missing[0]!r}, a symbol of {language.name}; "
@@ -23,7 +56,7 @@ def symbol_ids(language: Language, vocab: Mapping[str, int]) -> tuple[int, ...]:
     return ids
 
 
-def vocab_from(tokenizer: Any, language: Language) -> dict[str, int]:
+def _vocab_from(tokenizer: Any, language: Language) -> dict[str, int]:
     """Symbols are encoded one by one, since a tokenizer may merge `))` into one token."""
     if tokenizer is None:
         raise InputError(f"it has no tokenizer; {_GIVE_IDS}")

@@ -20,8 +20,9 @@ from counterlens.languages.trace import Trace
 from counterlens.options import Computed, Method, from_arguments
 from counterlens.precision import full_precision
 from counterlens.public import public
-from counterlens.subjects.backend.generation import tokens_before
+from counterlens.subjects.backend.generation import current_step
 from counterlens.subjects.backend.transformer import check_one_function_edits
+from counterlens.subjects.bound import BoundModel
 
 Deltas = Callable[[Indices, Values], Values]  # from positions and their activations
 
@@ -31,7 +32,7 @@ class _Request(Computed):
     method: Method = "steer"
     target: Literal["nonzero", "depth"] = "depth"
     counter: int = 0
-    position: int | None = Field(None, ge=0)
+    position: int | None = Field(None, ge=0, lt=2**16)
     by: FiniteFloat = 1
 
 
@@ -80,15 +81,19 @@ def edit(
     if request.method != "steer" and request.by != 1:
         raise InputError(f"edit: by= is the size of a steer, and means nothing to {method}")
     with examinee(model, language, strings, request) as found:
-        if found.model.hooks([request.hook]) != [request.hook]:
+        bound, rules = found.model, found.language
+        if not isinstance(rules, Language) or bound.answers_per_string:
+            raise InputError("edit needs a language, and a model that answers at each token")
+        if bound.hooks([request.hook]) != [request.hook]:
             raise InputError(f"edit takes the name of one hook, and {hook!r} is a pattern")
-        check_one_function_edits(found.model.backend, request.hook)
+        check_one_function_edits(bound.backend, request.hook)
         found.counters([request.counter])
-        ours = None if on is None else _traced(found, on, "on", request.position)
-        theirs = None if donor is None else _traced(found, donor, "donor", request.position)
+        ours = _traced(bound, rules, on, "on", request.position)
+        theirs = _traced(bound, rules, donor, "donor", request.position)
         deltas, positions = _fit(found, request, ours, theirs)
-    length = len(ours.corpus.symbols) + len(found.model.suffix) if ours else None
-    return _as_hook(deltas, positions, len(found.model.prefix), length, request.position)
+    length = len(ours.corpus.symbols) if ours else 0
+    lengths = (length, length + len(bound.suffix)) if length else None
+    return _as_hook(deltas, positions, len(bound.prefix), lengths)
 
 
 def _fit(
@@ -96,23 +101,17 @@ def _fit(
 ) -> tuple[Deltas, Indices]:
     """The edit, and the positions at which it applies."""
     hook, counter, target = request.hook, request.counter, request.target
-    if not isinstance(found.language, Language) or found.model.answers_per_string:
-        raise InputError("edit needs a language, and a model that answers at each token")
     sample = EditSample(found)
     design = Design(sample.fitted)
     editor = Editor(design, found.recording.one(sample.fitted_rows, hook).cpu())
-    every = (
-        ours.corpus.positions
-        if ours
-        else np.arange(max(design.trace.corpus.lengths.max(), (request.position or 0) + 1))
-    )
+    longest = max(design.trace.corpus.lengths.max(), (request.position or 0) + 1)
+    every = ours.corpus.positions if ours else np.arange(longest)
     positions = every if request.position is None else np.array([request.position])
-    if request.method == "erase" and ours:
-        eraser = editor.eraser(
-            design.concept(counter, target, from_the_right=not found.model.backend.causal)
-        )
-        cells = design.cells_of(ours)
-        return lambda at, values: editor.erase(eraser, cells[at], values), positions
+
+    if ours and request.method == "erase":
+        concept = design.concept(counter, target, from_the_right=not found.model.backend.causal)
+        eraser, cells = editor.eraser(concept), design.cells_of(ours)
+        return (lambda at, values: editor.erase(eraser, cells[at], values)), positions
 
     strata = design.strata_of(ours) if ours else design.strata_at(every, counter, target)
     positions = positions[design.determined(counter, target)[strata[positions]]]
@@ -122,36 +121,49 @@ def _fit(
             f"edit: counter {counter} has no {target} direction at {place}: in these strings "
             "it does not vary there once the token and the other counters are fixed"
         )
+
+    def steer(at: Indices, _: Values) -> Values:
+        return editor.steer(counter, target, strata[at], np.full(len(at), request.by))
+
     if not (ours and theirs):
-        return lambda at, _: editor.steer(
-            counter, target, strata[at], np.full(len(at), request.by)
-        ), positions
+        return steer, positions
+
     positions = positions[positions < len(theirs.corpus.symbols)]
     positions = positions[ours.corpus.symbols[positions] == theirs.corpus.symbols[positions]]
     if not len(positions):
         raise InputError("edit: swap needs on= and donor= to have the same token where it edits")
     donated = found.model.collect(theirs.corpus, [hook])[hook].cpu()
-    return lambda at, values: editor.swap(
-        counter, target, strata[at], donated[at] - values
-    ), positions
+
+    def swap(at: Indices, values: Values) -> Values:
+        return editor.swap(counter, target, strata[at], donated[at] - values)
+
+    return swap, positions
 
 
 def _as_hook(
-    deltas: Deltas, positions: Indices, offset: int, length: int | None, position: int | None
+    deltas: Deltas, positions: Indices, offset: int, lengths: tuple[int, int] | None
 ) -> Callable[..., Tensor]:
+    """`offset` is the length of the prefix. `lengths` are those of the string that the edit was
+    made for, without its suffix and with it."""
+
     def apply(activations: Tensor, hook: Any = None) -> Tensor:
-        cached = tokens_before(activations.shape[1])
-        first = (cached or 0) - offset
+        step = current_step(activations.shape[1])
+        first = step.tokens_before - offset
         end = first + activations.shape[1]
-        # Under a cache, the tokens that the edit was made for may be still to come.
-        too_short = cached is None and ((position or 0) >= end or (length or 0) > end)
-        if too_short or end > (length or end):
-            made_for = f"position {position}" if length is None else f"a string of {length} tokens"
-            raise InputError(f"this edit was made for {made_for}, and was run on {end} tokens")
+        # Unless the run is whole, the tokens that the edit was made for may be still to come.
+        if lengths and (end > lengths[1] or (step.is_whole and end < lengths[0])):
+            raise InputError(
+                f"this edit was made for a string of {lengths[0]} tokens, and was run on {end}"
+            )
+        if step.is_whole and end <= positions[0]:
+            raise InputError(
+                f"this edit starts at position {positions[0]}, and was run on {end} tokens; under "
+                "a cache, it needs a TransformerLens or Hugging Face model"
+            )
         at = positions[(first <= positions) & (positions < end)]
         if not len(at):
             return activations
-        edited = activations.flatten(2).clone()
+        edited = activations.reshape(*activations.shape[:2], -1).clone()
         ours = edited[:, at - first]
         with full_precision():
             added = deltas(np.tile(at, len(ours)), ours.detach().flatten(0, 1).float().cpu())
@@ -161,12 +173,13 @@ def _as_hook(
     return apply
 
 
-def _traced(found: Examinee, string: String, name: str, position: int | None) -> Trace | None:
-    language = found.language
-    if not isinstance(language, Language):
+def _traced(
+    model: BoundModel, language: Language, string: String | None, name: str, position: int | None
+) -> Trace | None:
+    if string is None:
         return None
     corpus = language.encode([string], lambda _: f"edit: {name}={string!r:.60}")
-    length, most = len(corpus.symbols), found.model.max_len
+    length, most = len(corpus.symbols), model.max_len
     if most is not None and length > most:
         raise InputError(f"edit: {name}= has {length} tokens, and the model takes {most}")
     if position is not None and position >= length:

@@ -43,11 +43,14 @@ class Backend(ABC):
         self.n_tokens: int | None = None
         self.context: int | None = None
         self.bos: int | None = None
+        self.padding: int | None = None
         self.shapes: dict[str, Shape] = {}
         """After [batch, token], for each usable hook, in running order."""
         self.logits_shape: Shape = ()
         """After [batch], with a token axis of 1 where there is one."""
         self.causal = False
+        self.trial: Tokens = torch.empty(0, 0, dtype=torch.long)
+        """A few short strings, for finding things out by running the model."""
 
     @property
     def tokenizer(self) -> Any:
@@ -56,6 +59,10 @@ class Backend(ABC):
     @property
     def device(self) -> torch.device:
         return next(self.module.parameters(), torch.empty(0)).device
+
+    @property
+    def logits_by_token(self) -> bool:
+        return len(self.logits_shape) == 2
 
     @abstractmethod
     def hook_names(self) -> list[str]:
@@ -74,6 +81,10 @@ class Backend(ABC):
     @abstractmethod
     def twin_sources(self) -> list[TwinSource]:
         """Each way in which the model may have been initialised; an InputError if none is known."""
+
+    def longest_run(self) -> int | None:
+        """The most tokens that the model takes; None if no limit is known."""
+        return self.context
 
     def default_edited_hooks(self) -> list[str]:
         return self.default_hooks()
@@ -136,8 +147,10 @@ class Backend(ABC):
         """Strings to run together, by their lengths in tokens.
 
         A causal model cannot see what fills a string out on the right, so like lengths share a
-        batch. Any other model gets one length at a time, and needs no mask.
+        batch. Any other model gets one length at a time and needs no mask, as does one that pools
+        a whole string into its logits.
         """
+        may_fill = self.causal and (self.logits_by_token or not logits)
         width = max(int(np.prod(self.shapes[hook])) for hook in self.default_hooks())
         widest = max(4 * width, self.logits_shape[-1] // 8 if logits else 0)
         elements = 2**20 if self.device.type == "cpu" else 2**25  # to stay in the cache
@@ -146,7 +159,7 @@ class Backend(ABC):
         start = 0
         while start < len(order):
             shortest = int(ascending[start])
-            longest = shortest + max(shortest // 8, 4) if self.causal else shortest
+            longest = shortest + max(shortest // 8, 4) if may_fill else shortest
             size = max(max(elements // max(widest, 4 * longest), 1024) // longest, 1)
             end = min(start + size, int(np.searchsorted(ascending, longest, side="right")))
             yield order[start:end]
@@ -163,9 +176,18 @@ class Backend(ABC):
             and name in few
             and few[name].shape == (*short.shape, *values.shape[2:])
         }
-        by_token = (few_logits.shape[:2], logits.shape[:2]) == (short.shape, long.shape)
-        self.logits_shape = (1, *logits.shape[2:]) if by_token else tuple(logits.shape[1:])
-        self.causal = self._is_causal(long, many, logits if by_token else None)
+        shapes, n_logits = (few_logits.shape, logits.shape), logits.shape[-1:]
+        if shapes == (short.shape + n_logits, long.shape + n_logits):
+            self.logits_shape = (1, *n_logits)
+        elif shapes == (short.shape[:1] + n_logits, long.shape[:1] + n_logits):
+            self.logits_shape = (*n_logits,)
+        else:
+            raise InputError(
+                f"for {len(long)} strings of {long.shape[1]} tokens it gives logits of shape "
+                f"{list(logits.shape)}; wrap it in a module that gives [batch, pos, out], or "
+                "[batch, out] for one answer a string"
+            )
+        self.causal = self._is_causal(long, many, logits if self.logits_by_token else None)
 
     def _is_causal(self, tokens: Tokens, seen: dict[str, Tensor], logits: Tensor | None) -> bool:
         """Whether the first half stays as it was with another second half, and with none."""
@@ -173,7 +195,7 @@ class Backend(ABC):
         mixed = torch.cat([tokens[:, :half], tokens[:, half:].roll(1, 0)], dim=1)
         for other, tolerance in ((mixed, 1e-5), (tokens[:, :half], None)):
             changed, changed_logits = self._everything(other)
-            pairs = [(seen[hook], changed[hook]) for hook in self.default_hooks()]
+            pairs = [(seen[hook], changed[hook]) for hook in self.shapes if hook in changed]
             pairs += [] if logits is None else [(logits, changed_logits)]
             if not all(agree(one[:, :half], two[:, :half], tolerance) for one, two in pairs):
                 return False

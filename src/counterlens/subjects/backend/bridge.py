@@ -102,15 +102,14 @@ def position_table(model: TransformerBridge) -> Tensor:
 def twin_sources(model: TransformerBridge) -> list[twins.TwinSource]:
     native = type(model.original_model) is NativeModel
     name = "TransformerLens's initialisation" if native else "Hugging Face's initialisation"
-    source = twins.fresh_source(name, model, partial(_from_config, model))
-    source.make(0)  # a model that cannot be rebuilt is refused now, before any long work
-    return [source, twins.at_own_scale(model, source)]
+    return twins.sources(model, {name: partial(_from_config, model)})
 
 
 def _from_config(model: TransformerBridge) -> TransformerBridge:
     """Not a copy: a bridge keeps its weights in places that we cannot list."""
     original, config = model.original_model, copy.deepcopy(model.cfg)
-    dtype, config.device = next(model.parameters()).dtype, "cpu"
+    config.device, config.n_devices = "cpu", 1
+    dtype = next(model.parameters()).dtype
     if type(original) is NativeModel:
         block = type(model.blocks[0].original_component)
         native = _native(config, block if block in _REWIRINGS else NativeBlock)

@@ -13,11 +13,12 @@ from counterlens.subjects.backend.base import Backend
 from counterlens.subjects.backend.modules import ModuleBackend
 from counterlens.subjects.backend.transformer import TransformerBackend
 
+_TRANSFORMER_LENS = {"HookedTransformer", "TransformerBridge"}
+
 
 def backend_for(model: nn.Module, hooks: Sequence[str] | None) -> Backend:
-    # By name, so that a plain module does not wait for either library to be imported.
-    kinds = {base.__name__ for base in type(model).__mro__}
-    if kinds & {"HookedTransformer", "TransformerBridge"}:
+    kinds = _kinds(model)
+    if kinds & _TRANSFORMER_LENS:
         return TransformerBackend(model)
     if "PreTrainedModel" not in kinds:
         return ModuleBackend(model)
@@ -32,6 +33,8 @@ def lent(model: nn.Module, device: torch.device | None) -> Iterator[None]:
         undo.callback(_set_modes, [(module, module.training) for module in model.modules()])
         model.eval()
         homes = {weight.device for weight in model.parameters()}
+        if len(homes) == 1 and "HookedTransformer" in _kinds(model):
+            undo.enter_context(_configured_for(model.cfg, *homes))
         if device is not None and homes - {device}:
             if len(homes) > 1:
                 raise InputError(
@@ -50,19 +53,38 @@ def lent(model: nn.Module, device: torch.device | None) -> Iterator[None]:
 
 
 def usable_device(name: str | None) -> torch.device | None:
+    if name is None:
+        return None
     try:
-        return None if name is None else torch.empty(0, device=name).device
+        trial = torch.zeros(1, device=name)
+        trial.cpu()  # "meta" holds no numbers
     except (RuntimeError, AssertionError, ImportError) as error:  # each for some missing device
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"device {name!r} cannot be used here: {cause:.200}") from None
+    return trial.device
+
+
+def _kinds(model: nn.Module) -> set[str]:
+    """By name, so that a plain module does not wait for either library to be imported."""
+    return {base.__name__ for base in type(model).__mro__}
 
 
 def _move(model: Any, device: torch.device) -> None:
     # TransformerLens 3.9 would keep only "cuda" of a torch.device, and prints each move.
-    quiet = (
-        {"print_details": False} if hasattr(model, "hook_dict") and hasattr(model, "cfg") else {}
-    )
+    quiet = {"print_details": False} if _kinds(model) & _TRANSFORMER_LENS else {}
     model.to(str(device), **quiet)
+
+
+@contextmanager
+def _configured_for(config: Any, home: torch.device) -> Iterator[None]:
+    """A HookedTransformer sends its input wherever its config says. That is not where its weights
+    are after a move to a torch.device, or in the twin of a model that is split."""
+    found = config.device, config.n_devices
+    config.device, config.n_devices = str(home), 1
+    try:
+        yield
+    finally:
+        config.device, config.n_devices = found
 
 
 def _set_modes(modes: list[tuple[nn.Module, bool]]) -> None:

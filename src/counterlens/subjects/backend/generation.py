@@ -1,25 +1,78 @@
-"""Whether the run that has called a hook continues a key-value cache."""
+"""Where the tokens that a hook is given stand in their string.
+
+Under a key-value cache a hook sees only the new tokens, and neither library tells it where they
+start. The model's own `forward`, further up the call stack, does know.
+"""
 
 import inspect
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
+
+from counterlens.exceptions import InputError
+
+_CACHES = ("past_kv_cache", "past_key_values", "cache_params")
+Variables = dict[str, Any]
 
 
-def tokens_before(tokens_now: int) -> int | None:
-    """How many tokens came before those that a hook is given; None for a whole run.
+class Step(NamedTuple):
+    tokens_before: int
+    is_whole: bool
+    """False under a cache and during `generate`, where more tokens may follow."""
 
-    A hook sees only the new tokens, and neither library tells it where they start. The model's
-    own `forward`, further up the call stack, does know.
-    """
-    frame = inspect.currentframe()
+
+def current_step(tokens_now: int) -> Step:
+    """To be called from a hook that was given so many tokens."""
+    calls = _calls_of_modules()
+    forwards = [variables for method, variables in calls if method == "forward"]
+    if any(_is_padded_on_the_left(variables.get("attention_mask")) for variables in forwards):
+        raise InputError(
+            "an edit counts positions from the first token, and these strings are padded on the "
+            "left; run them one at a time, or pad on the right"
+        )
+    if not _was_given_a_cache(forwards):
+        return Step(0, is_whole=not any("generate" in method for method, _ in calls))
+    for variables in forwards:
+        if (tokens := _tokens_so_far(variables)) is not None:
+            return Step(tokens - tokens_now, is_whole=False)
+    raise InputError(
+        "this model's cache does not say how many tokens it holds, so the edit cannot find its "
+        "positions; run the whole string, or generate without the cache"
+    )
+
+
+def _calls_of_modules() -> list[tuple[str, Variables]]:
+    """Each method of a torch module that is running, with its variables, from the innermost."""
+    calls, frame = [], inspect.currentframe()
     while frame is not None:
-        names = frame.f_locals if frame.f_code.co_name == "forward" else {}
-        # TransformerLens has added the new tokens to this mask by the time that any hook runs.
-        mask = getattr(names.get("past_kv_cache"), "previous_attention_mask", None)
-        if mask is not None:
-            return max(mask.shape[-1] - tokens_now, 0)
-        for name in ("cache_position", "position_ids"):  # Hugging Face's
-            if isinstance(positions := names.get(name), Tensor):
-                return int(positions[..., 0].min())
+        code = frame.f_code
+        if code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), nn.Module):
+            calls.append((code.co_name, frame.f_locals))
         frame = frame.f_back
+    return calls
+
+
+def _is_padded_on_the_left(mask: Any) -> bool:
+    by_token = isinstance(mask, Tensor) and mask.ndim == 2 and not mask.is_floating_point()
+    return by_token and not mask[:, 0].all()
+
+
+def _was_given_a_cache(forwards: list[Variables]) -> bool:
+    """Hugging Face models make one for themselves in a whole run too, so the outermost is asked."""
+    for variables in reversed(forwards):
+        caches = [variables[name] for name in _CACHES if name in variables]
+        if caches and not hasattr(variables["self"], "original_model"):  # a bridge only hands it on
+            return any(cache is not None for cache in caches)
+    return False
+
+
+def _tokens_so_far(variables: Variables) -> int | None:
+    """With the new ones."""
+    # TransformerLens has added the new tokens to this mask by the time that any hook runs.
+    mask = getattr(variables.get("past_kv_cache"), "previous_attention_mask", None)
+    if mask is not None:
+        return int(mask.shape[-1])
+    for name in ("cache_position", "position_ids"):  # Hugging Face's
+        if isinstance(positions := variables.get(name), Tensor):
+            return int(positions.max()) + 1
     return None

@@ -68,12 +68,8 @@ def twin_sources(model: HookedTransformer) -> list[twins.TwinSource]:
     schemes = {"TransformerLens's initialisation": _as_configured}
     if model.cfg.original_architecture or not model.cfg.init_weights:  # the weights came from afar
         schemes = {"Hugging Face's initialisation": _as_hugging_face, **schemes}
-    sources = [
-        twins.fresh_source(name, model, partial(twins.reinitialised, model, scheme))
-        for name, scheme in schemes.items()
-    ]
-    sources[0].make(0)  # a weight that nothing initialises is refused now, before any long work
-    return [*sources, twins.at_own_scale(model, sources[0])]
+    builds = {name: partial(twins.reinitialised, model, scheme) for name, scheme in schemes.items()}
+    return twins.sources(model, builds)
 
 
 def _as_configured(twin: Any) -> None:

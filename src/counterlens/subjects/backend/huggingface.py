@@ -1,4 +1,4 @@
-"""Hugging Face causal language models, under the usual hook names."""
+"""Hugging Face models: under the usual hook names if they are causal language models."""
 
 import copy
 from functools import cached_property
@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from torch import nn
 
 from counterlens.exceptions import InputError
+from counterlens.subjects.backend import twins
 from counterlens.subjects.backend.base import Backend, agree
-from counterlens.subjects.backend.modules import ModuleBackend, hugging_face_twins
+from counterlens.subjects.backend.modules import ModuleBackend
 from counterlens.subjects.backend.transformer import TransformerBackend
-from counterlens.subjects.backend.twins import TwinSource, own_random_stream
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "tokenizer.model")
 
@@ -27,23 +29,36 @@ class _HuggingFace(Backend):
         self.n_tokens = getattr(config, "vocab_size", None)
         self.context = getattr(config, "max_position_embeddings", None)
         self.bos = getattr(config, "bos_token_id", None)
+        fillers = (getattr(config, f"{name}_token_id", None) for name in ("pad", "eos"))
+        self.padding = next((token for token in fillers if isinstance(token, int)), None)
 
     @cached_property
     def tokenizer(self) -> Any:
+        """The one that came with the weights. A model made from a config has none."""
         from transformers import AutoTokenizer
 
         name = self.original.name_or_path
         # Given a folder without these files, AutoTokenizer would make an empty tokenizer.
-        folder_has_none = Path(name).is_dir() and not any(
-            (Path(name) / file).exists() for file in _TOKENIZER_FILES
-        )
+        files = [Path(name, file) for file in _TOKENIZER_FILES]
+        if not name or (Path(name).is_dir() and not any(map(Path.exists, files))):
+            return None
         try:
-            return None if folder_has_none else AutoTokenizer.from_pretrained(name)
+            return AutoTokenizer.from_pretrained(name)
         except (OSError, ValueError):
             return None
 
-    def twin_sources(self) -> list[TwinSource]:
-        return hugging_face_twins(self.original)
+    def twin_sources(self) -> list[twins.TwinSource]:
+        return twins.sources(self.original, {"Hugging Face's initialisation": self._from_config})
+
+    def _from_config(self) -> nn.Module:
+        model = self.original
+        try:
+            twin = type(model)(copy.deepcopy(model.config)).to(model.dtype)
+        except TypeError as error:
+            raise twins.no_twin(f"its config alone does not build it ({error})") from error
+        if _anatomy(twin) != _anatomy(model):
+            raise twins.no_twin("its modules differ from those that its config describes")
+        return twin
 
 
 class Bridged(_HuggingFace, TransformerBackend):
@@ -72,7 +87,7 @@ def bridged(model: Any) -> Backend:
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     tokens = torch.arange(1, 7, device=model.device).view(2, 3) % model.config.vocab_size
     try:
-        with own_random_stream(0):
+        with twins.own_random_stream(0):
             shell = copy.deepcopy(model, shared)
             bridge = build_bridge_from_module(shell, architecture, hf_config=shell.config).eval()
         faithful = agree(model(tokens).logits, bridge(tokens))
@@ -82,18 +97,21 @@ def bridged(model: Any) -> Backend:
 
 
 def load_pretrained(name: str) -> Any:
-    """A causal language model from a folder, or by name from the hub or its local cache."""
-    from transformers import AutoModelForCausalLM
+    """A language model or a classifier from a folder, or by name from the hub or its cache."""
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
     from transformers.utils import logging
 
     shown = logging.is_progress_bar_enabled()
     logging.disable_progress_bar()
     try:
-        with own_random_stream(0):
-            model, loading = AutoModelForCausalLM.from_pretrained(
+        saved_as = AutoConfig.from_pretrained(name, trust_remote_code=False).architectures or ()
+        classifies = any(kind.endswith("ForSequenceClassification") for kind in saved_as)
+        loader = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
+        with twins.own_random_stream(0):
+            model, loading = loader.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True
             )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"cannot load the Hugging Face model {name!r}: {cause}") from None
     finally:
@@ -105,3 +123,8 @@ def load_pretrained(name: str) -> Any:
             "left random; load it with its own class, and pass the model in a Subject"
         )
     return model
+
+
+def _anatomy(model: nn.Module) -> dict[str, Any]:
+    kinds = {name: type(module) for name, module in model.named_modules()}
+    return kinds | {name: weight.shape for name, weight in model.named_parameters()}

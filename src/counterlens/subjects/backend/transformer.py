@@ -22,6 +22,7 @@ class TransformerBackend(Backend):
         self.points = dict(module.hook_dict)
         self.name, self.n_layers = str(config.model_name), int(config.n_layers)
         self.n_tokens, self.context = config.d_vocab, config.n_ctx
+        self.padding = getattr(module.tokenizer, "pad_token_id", None)
         if config.default_prepend_bos:
             self.bos = getattr(module.tokenizer, "bos_token_id", None)
 

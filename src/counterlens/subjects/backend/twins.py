@@ -1,7 +1,7 @@
 """Untrained twins: the same modules as a model, with every weight drawn afresh."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from torch import nn
 from counterlens.exceptions import InputError
 
 Initialiser = Callable[[nn.Module], None]
+Build = Callable[[], nn.Module]  # makes a newly initialised model on the CPU
 _POSITION_NAMES = ("pos", "wpe")
 
 
@@ -39,9 +40,14 @@ def no_twin(cause: str) -> InputError:
     )
 
 
-def fresh_source(name: str, model: nn.Module, build: Callable[[], nn.Module]) -> TwinSource:
-    """`build` makes a newly initialised model on the CPU."""
+def sources(model: nn.Module, schemes: Mapping[str, Build]) -> list[TwinSource]:
+    """A source for each way in which the model may have been initialised, and one for any other."""
+    fresh = [_fresh_source(name, model, build) for name, build in schemes.items()]
+    fresh[0].make(0)  # a model that cannot be rebuilt is refused now, before any long work
+    return [*fresh, _at_own_scale(model, fresh[0])]
 
+
+def _fresh_source(name: str, model: nn.Module, build: Build) -> TwinSource:
     @torch.no_grad()
     def make(seed: int) -> nn.Module:
         with own_random_stream(seed):
@@ -54,7 +60,7 @@ def fresh_source(name: str, model: nn.Module, build: Callable[[], nn.Module]) ->
     return TwinSource(name, make)
 
 
-def at_own_scale(model: nn.Module, source: TwinSource) -> TwinSource:
+def _at_own_scale(model: nn.Module, source: TwinSource) -> TwinSource:
     """Random weights with the mean and spread of each of the model's own.
 
     A user may have initialised a model in any way. If it was never trained, it is like these
@@ -105,10 +111,15 @@ def reinitialised(model: nn.Module, initialise: Initialiser) -> nn.Module:
         if weight.isnan().any():
             original = originals[name]
             frozen = partly_frozen and not original.requires_grad
-            if not frozen and original.min() != original.max():
+            if not (frozen or _is_constant(original)):
                 raise no_twin(f"nothing says how its weight {name!r} was initialised")
             weight.copy_(original)
     return twin
+
+
+def _is_constant(weight: torch.Tensor) -> bool:
+    """Training leaves no weight with one value throughout, nor a single number at 0 or 1."""
+    return bool(weight.min() == weight.max() if weight.numel() > 1 else weight.item() in (0, 1))
 
 
 def _reset(module: nn.Module) -> None:

@@ -1,8 +1,11 @@
 """Models that counterlens did not make, under either major version of TransformerLens."""
 
+import socket
 import warnings
 from contextlib import contextmanager
 
+import pytest
+import tokenizers
 import torch
 import transformer_lens
 import transformers
@@ -72,7 +75,7 @@ _FAMILIES = {
     "llama": _LLAMA,
     "gemma2": {**_LLAMA, "head_dim": 8},
     "olmo2": _LLAMA,
-    "opt": {**_ATTENTION, "ffn_dim": 32, "word_embed_proj_dim": 16, "do_layer_norm_before": False},
+    "opt": {**_ATTENTION, "ffn_dim": 32, "word_embed_proj_dim": 8, "do_layer_norm_before": False},
     "mamba": {"state_size": 4},
     "bert": {**_ATTENTION, "intermediate_size": 32},
 }
@@ -87,6 +90,19 @@ def hugging_face_model(family="gpt2", kind="CausalLM", noise=0.1, **changes):
         for weight in model.parameters():
             weight += noise * torch.randn_like(weight)
     return model.eval()
+
+
+def byte_tokenizer(documents, size=300):
+    """As GPT-2's: it merges brackets with each other, and cuts rare characters into bytes."""
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(documents, size, show_progress=False, special_tokens=["<s>"])
+    trained = tokenizers.Tokenizer.from_str(tokenizer.to_str())
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=trained, bos_token="<s>")
+
+
+def forbid_network(monkeypatch):
+    for owner, name in ((socket, "getaddrinfo"), (socket.socket, "connect")):
+        monkeypatch.setattr(owner, name, lambda *_, **__: pytest.fail("the network was used"))
 
 
 def ids_of(string, prefix=(), suffix=()):

@@ -70,7 +70,9 @@ def _place(tensor):
 
 def _named(device):
     device = torch.device(device)
-    return device if device.type in ("cpu", "meta") else torch.device(device.type, device.index or 0)
+    return (
+        device if device.type in ("cpu", "meta") else torch.device(device.type, device.index or 0)
+    )
 
 
 def _put(tensor, place):
@@ -86,7 +88,7 @@ def _tensors(values):
 
 
 def _common_place(name, args, kwargs):
-    if name == "copy_":
+    if name in ("copy_", "__deepcopy__"):
         return _place(args[0])
     tensors = _tensors((args, kwargs))
     if name in ("__getitem__", "__setitem__"):  # an index may be on the CPU, and a value anywhere

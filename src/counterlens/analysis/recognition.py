@@ -227,9 +227,10 @@ def _other_readings(few: Examinee) -> list[dict[str, Any]]:
         readings += [{"answer_at": 0}, {"answer_at": -1}]
         readings += [{"suffix": ids} for ids in [(), *zip(spare, strict=True)]]
     elif task.name in ("next", "lm"):
+        # The sigmoid is first, and so wins a tie: its models are often right by their softmax too.
+        readings += [{"readout": "sigmoid"} | ({"task": "next"} if subject.task == "lm" else {})]
         readings += [{"readout": "softmax"}]
         readings += [{"readout": "softmax", "suffix": (end,)} for end in _likely_end(few, symbols)]
-        readings += [{"readout": "sigmoid"} | ({"task": "next"} if subject.task == "lm" else {})]
     return readings
 
 

@@ -108,7 +108,7 @@ def _patterns(
         seen = model.backend.capture(
             model.tokens(batch)[0], [layer.pattern_hook for layer in layers]
         )
-        patterns = torch.stack(seen).float().cpu().transpose(1, 2)
+        patterns = torch.stack([pattern.float().cpu() for pattern in seen]).transpose(1, 2)
         yield (
             corpus.rows_of(strings),
             patterns[:, :, batch.owners, batch.positions + len(model.prefix)],

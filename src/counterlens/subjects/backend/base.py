@@ -105,7 +105,9 @@ class Backend(ABC):
         return "The model breaks when this hook's activations are replaced; edit another."
 
     def attention_layers(self) -> list["AttentionLayer"]:
-        raise InputError("only a TransformerLens or Hugging Face transformer shows its heads")
+        raise InputError(
+            "it is read by its submodules, and only TransformerLens's hooks show a model's heads"
+        )
 
     def run(self, tokens: Tokens, hooks: Hooks = ()) -> Float[Tensor, "batch ... logit"]:
         with self.attached(hooks):

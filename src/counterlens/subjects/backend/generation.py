@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from counterlens.exceptions import InputError
 
-_CACHES = ("past_kv_cache", "past_key_values", "cache_params")
 Variables = dict[str, Any]
 
 
@@ -32,9 +31,9 @@ def current_step(tokens_now: int) -> Step:
         )
     if not _was_given_a_cache(forwards):
         return Step(0, is_whole=not any("generate" in method for method, _ in calls))
-    for variables in forwards:
-        if (tokens := _tokens_so_far(variables)) is not None:
-            return Step(tokens - tokens_now, is_whole=False)
+    for _, variables in calls:
+        if (before := _tokens_before(variables, tokens_now)) is not None:
+            return Step(before, is_whole=False)
     raise InputError(
         "this model's cache does not say how many tokens it holds, so the edit cannot find its "
         "positions; run the whole string, or generate without the cache"
@@ -58,21 +57,23 @@ def _is_padded_on_the_left(mask: Any) -> bool:
 
 
 def _was_given_a_cache(forwards: list[Variables]) -> bool:
-    """Hugging Face models make one for themselves in a whole run too, so the outermost is asked."""
-    for variables in reversed(forwards):
-        caches = [variables[name] for name in _CACHES if name in variables]
-        if caches and not hasattr(variables["self"], "original_model"):  # a bridge only hands it on
-            return any(cache is not None for cache in caches)
-    return False
+    """The inner parts of a Hugging Face model make one for themselves, in a whole run too. Its
+    argument's name differs from release to release, so a cache is known by its class."""
+    whole_models = [variables for variables in forwards if hasattr(variables["self"], "generate")]
+    return any(
+        type(value).__name__.endswith("Cache") and type(value).__name__ != "ActivationCache"
+        for variables in whole_models or forwards
+        for value in (*variables.values(), *variables.get("kwargs", {}).values())
+    )
 
 
-def _tokens_so_far(variables: Variables) -> int | None:
-    """With the new ones."""
-    # TransformerLens has added the new tokens to this mask by the time that any hook runs.
-    mask = getattr(variables.get("past_kv_cache"), "previous_attention_mask", None)
-    if mask is not None:
-        return int(mask.shape[-1])
+def _tokens_before(variables: Variables, tokens_now: int) -> int | None:
+    if "past_kv_cache" in variables:  # HookedTransformer's
+        if isinstance(offset := variables.get("pos_offset"), int):
+            return offset
+        mask = variables.get("attention_mask")  # of the cached tokens and the new
+        return None if mask is None else mask.shape[-1] - tokens_now
     for name in ("cache_position", "position_ids"):  # Hugging Face's
         if isinstance(positions := variables.get(name), Tensor):
-            return int(positions.max()) + 1
+            return int(positions.max()) + 1 - tokens_now
     return None

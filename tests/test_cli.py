@@ -3,6 +3,7 @@ import sys
 
 import pandas as pd
 import pytest
+from stock import forbid_network, hugging_face_model
 
 import counterlens as cl
 from counterlens.cli import main
@@ -22,6 +23,7 @@ rule = [
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch, trained_dyck1, dyck1):
+    forbid_network(monkeypatch)
     monkeypatch.chdir(tmp_path)
     cl.save(trained_dyck1, "model")
     (tmp_path / "strings.txt").write_text("\n".join(dyck1.sample(600, max_len=20)))
@@ -149,3 +151,68 @@ def test_reproduce_makes_every_table():
     assert len(tracr) == 4 and tracr.min() >= 0.99
     assert result.axes == ()
     assert "trained here" in result.notes[0]
+
+
+BOUNDED = "--language dyck-1-3 --alphabet ab --vocab a=0 b=1"
+
+
+def test_the_published_bounded_dyck_model_gives_its_known_answers(reference, capsys):
+    command(f"examine {reference / 'bounded-gpt2'} {BOUNDED} --readout sigmoid --strings 1500")
+    printed = capsys.readouterr()
+    assert printed.err == "" and "depth_per_position" in printed.out
+    result = cl.load_result("results/examine")
+    verdict = result.verdicts.iloc[0]
+    assert (verdict.recognition, verdict.readable, verdict.used) == (1, True, True)
+    assert (result.subjects[0]["prefix"], result.subjects[0]["readout"]) == ([2], "sigmoid")
+
+
+@pytest.mark.parametrize(
+    ("flags", "printed"),
+    [
+        ("--prefix 2 --suffix 4 --readout sigmoid --task next", "100 of 100 distinct strings"),
+        ("--readout softmax --suffix 4", "100 of 100 distinct strings"),
+        ("--readout sigmoid --prefix", "with prefix=(2,) it gets 100%"),
+        ("--readout 0.4", "with readout='sigmoid' it gets 100%"),
+        ("--readout sigmoid --trained-on seen.txt", "99 of 99 strings longer than any seen"),
+    ],
+)
+def test_the_flags_say_how_a_model_is_read(reference, workspace, capsys, flags, printed):
+    strings = cl.language("dyck-1-3", alphabet="ab").sample(99, min_len=4)
+    (workspace / "ab.txt").write_text("\n".join(["ab", *strings]))
+    (workspace / "seen.txt").write_text("ab")
+    command(f"evaluate {reference / 'bounded-gpt2'} {BOUNDED} --strings ab.txt {flags}")
+    assert printed in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "needs --language"),
+        ("--language dyck1", "it has no tokenizer; give the ids with"),
+        ("--language dyck1 --vocab a=0 b=1", "no token for '('"),
+        ("--language dyck1 --vocab (:0", "write each as symbol=id"),
+        ("--language dyck1 --vocab (=7 )=10", "token id 10 is outside its 10 tokens"),
+        ("--language dyck1 --vocab (=7 )=3 (=4", "--vocab has '(' twice"),
+        ("--language dyck1 --vocab (=7 )=3 --readout argmax", "must be 'softmax', 'sigmoid'"),
+        ("--language dyck1 --vocab (=7 )=3 --strings long.txt", "long.txt, line 2: the string has"),
+        ("--language dyck1 --vocab (=7 )=3 --pairs ()", "--pairs goes with --language text"),
+        ("--language text --strings long.txt", "text is for pretrained models"),
+    ],
+)
+def test_a_hugging_face_folder_with_the_wrong_flags(workspace, capsys, flags, message):
+    hugging_face_model().save_pretrained("theirs")
+    (workspace / "long.txt").write_text("()\n" + "()" * 32)
+    capsys.readouterr()
+    with pytest.raises(SystemExit):
+        command(f"examine theirs {flags}")
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert message in printed
+    assert not (workspace / "results").exists()
+
+
+def test_a_corpus_in_other_symbols_with_an_end_marker(reference, capsys):
+    corpus = f"--strings {reference / 'dyck-2-3' / 'k2_m3_tr2000000.dev'} --end END"
+    command(f"train dyck-2-3 --alphabet (a a) (b b) {corpus} --steps 2 --width 8 --out theirs")
+    assert cl.load("theirs").counterlens.language.alphabet == ("(a", "a)", "(b", "b)")
+    command(f"evaluate theirs {corpus}")
+    assert "strings seen in training" in capsys.readouterr().out

@@ -113,7 +113,7 @@ def compile_(
         task: status: member, prefix or illegal. next: which symbols may follow.
     """
     check_writable(out, "model", overwrite, inputs=[language])
-    model = cl.compile_tracr(cl.language(language), max_len=max_len, task=task)
+    model = cl.compile_tracr(language, max_len=max_len, task=task)
     terminal.show_sites(cl.counter_sites(model))
     _save(model, out, overwrite)
 
@@ -124,6 +124,7 @@ def import_(
     out: Out,
     heads: int,
     positions: bool = False,
+    force: bool = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Convert a checkpoint in the paper's released format, and save it.
@@ -132,10 +133,13 @@ def import_(
         checkpoint: The authors' model.pt.
         heads: Its attention heads, which the file does not hold.
         positions: It was trained with its positional encoding; the released ones were not.
+        force: Take these settings even where others fit the language better.
     """
     check_writable(out, "model", overwrite, inputs=[checkpoint, language])
-    found = cl.language(language)
-    _save(cl.import_checkpoint(checkpoint, found, heads=heads, positions=positions), out, overwrite)
+    model = cl.import_checkpoint(
+        checkpoint, language, heads=heads, positions=positions, force=force
+    )
+    _save(model, out, overwrite)
 
 
 def examine(

@@ -89,7 +89,7 @@ class TrainOptions(Computed):
     @model_validator(mode="before")
     @classmethod
     def _bos_if_needed(cls, given: Any) -> Any:
-        needed = isinstance(given, dict) and given.get("task") in ("lm", "accept")
+        needed = isinstance(given, dict) and str(given.get("task")) in ("lm", "accept")
         return {**given, "bos": True} if needed else given
 
     @model_validator(mode="after")
@@ -165,8 +165,8 @@ class ModelOptions(LanguageOptions):
 
     language: str | None = None
     """A name or a .toml file; or text, for documents that the model's tokenizer cuts up."""
-    pairs: tuple[str, ...] = ("()", "[]", "{}")
-    """For text: the brackets to count."""
+    pairs: tuple[str, ...] | None = None
+    """For text: the brackets to count; () [] {} if left out."""
     vocab: tuple[str, ...] | None = None
     """A token id for each symbol, as in a=0 b=1; the tokenizer's if left out."""
     prefix: tuple[int, ...] | None = None

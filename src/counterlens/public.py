@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from counterlens.exceptions import InputError, suggest
 from counterlens.precision import full_precision
@@ -25,7 +25,14 @@ def public(function: Callable[Arguments, Returned]) -> Callable[Arguments, Retur
             signature.bind(*args, **kwargs)
         except TypeError as error:
             raise InputError(f"{function.__name__}: {error}") from None
+        positional: Any = map(_python_scalar, args)
+        named: Any = {name: _python_scalar(value) for name, value in kwargs.items()}
         with full_precision():
-            return function(*args, **kwargs)
+            return function(*positional, **named)
 
     return checked
+
+
+def _python_scalar(value: Any) -> Any:
+    """numpy's and torch's single numbers pass for Python's own."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value

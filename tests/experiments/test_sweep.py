@@ -222,3 +222,13 @@ def test_impossible_ways_to_run_are_refused(tmp_path, top, options, message):
     with pytest.raises(cl.InputError, match=message):
         sweep(write_sweep(tmp_path, f"{SEEDS}\n{top}"), tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_task_can_be_an_axis(tmp_path):
+    file = write_sweep(tmp_path, train='task = ["lm", "accept"]', rest="[intervene]")
+    outcome = sweep_here(file, tmp_path / "out")
+    assert outcome.failures == []
+    result = cl.load_result(tmp_path / "out")
+    assert result.verdicts.task.tolist() == ["lm", "accept"]
+    assert result.verdicts.recognition.notna().all()
+    assert set(result.effects.method[result.effects.task == "accept"]) == {"erase"}

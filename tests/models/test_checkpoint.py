@@ -98,6 +98,25 @@ def test_wrong_settings_are_refused_and_the_right_ones_named(reference, dyck1, s
 
 
 @pytest.mark.parametrize(
+    ("name", "heads", "too_many"),
+    [
+        ("dyck1", 4, [8]),
+        ("shuffle2", 1, [2]),
+        pytest.param("dyck1", 4, [16, 32], marks=pytest.mark.slow),
+        pytest.param("shuffle2", 1, [4, 8], marks=pytest.mark.slow),
+        pytest.param("shuffle4", 1, [2, 4], marks=pytest.mark.slow),
+        pytest.param("shuffle6", 1, [2, 4], marks=pytest.mark.slow),
+    ],
+)
+def test_too_many_heads_are_refused_and_the_true_count_named(reference, name, heads, too_many):
+    for count in too_many:
+        with pytest.raises(cl.InputError, match=f"and with heads={heads}, positions=False it"):
+            cl.import_checkpoint(reference / name / "model.pt", name, heads=count)
+    forced = cl.import_checkpoint(reference / name / "model.pt", name, heads=count, force=True)
+    assert forced.cfg.n_heads == count
+
+
+@pytest.mark.parametrize(
     ("name", "heads", "changes", "message"),
     [
         ("dyck1", 3, {}, "trained on the symbols"),

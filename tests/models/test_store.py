@@ -97,3 +97,51 @@ def test_a_wrong_description(folder, key, value, message):
     (folder / "model.json").write_text(json.dumps(record))
     with pytest.raises(cl.InputError, match=message):
         cl.load(folder)
+
+
+def test_a_change_that_is_no_weight_is_not_saved_as_another_model(trained_dyck1, tmp_path):
+    cl.save(trained_dyck1, tmp_path / "model")
+    changed, hooked = (cl.load(tmp_path / "model") for _ in range(2))
+    mlp = changed.blocks[0].mlp
+    if hasattr(mlp, "original_component"):
+        mlp.original_component.act = torch.tanh
+    else:
+        mlp.act_fn = torch.tanh
+    hooked.add_hook("blocks.0.hook_attn_out", lambda values, hook: values / 2)
+    for model in (changed, hooked):
+        with pytest.raises(cl.InputError, match="its weights alone give other outputs"):
+            cl.save(model, tmp_path / "changed")
+    assert not (tmp_path / "changed").exists()
+
+
+def test_fine_tuning_ends_what_was_known_of_training_and_a_cast_does_not(trained_dyck1, tmp_path):
+    cl.save(trained_dyck1, tmp_path / "model")
+    tuned, cast = (cl.load(tmp_path / "model") for _ in range(2))
+    tuned("(())").sum().backward()
+    torch.optim.Adam(tuned.parameters(), lr=1e-5).step()
+    cl.save(tuned, tmp_path / "tuned")
+    for model in (tuned, cl.load(tmp_path / "tuned")):
+        assert cl.evaluate(model, "dyck1", ["()"]).trained_on.isna().all()
+    assert "recognition" not in model.counterlens.details
+
+    cl.save(cast.to(torch.bfloat16, print_details=False), tmp_path / "cast")
+    loaded = cl.load(tmp_path / "cast")
+    assert loaded.counterlens.details == trained_dyck1.counterlens.details
+    assert cl.evaluate(loaded, "dyck1", ["()"]).trained_on.all()
+
+
+@pytest.mark.parametrize("task", ["lm", "accept"])
+def test_a_language_model_and_a_classifier_come_back_with_their_task(dyck1, task, tmp_path):
+    strings = dyck1.sample(90, max_len=12) + [")(", "(()"] * (task == "accept")
+    with pytest.warns(cl.ShortfallWarning):
+        model = cl.train(dyck1, strings, task=task, steps=8, width=8)
+    cl.save(model, tmp_path / "model")
+    loaded = cl.load(tmp_path / "model")
+    table = cl.evaluate(loaded, dyck1, strings)
+    assert loaded.counterlens.task == task and table.equals(cl.evaluate(model, dyck1, strings))
+    assert table.correct.mean() == pytest.approx(model.counterlens.details["recognition"])
+
+
+def test_only_true_overwrites(folder):
+    with pytest.raises(cl.InputError, match="overwrite='no' must be True or False"):
+        cl.save(cl.load(folder), folder, overwrite="no")

@@ -65,6 +65,8 @@ def test_a_harder_language_gets_more_cycles(trained_dyck1):
         {"norm": "post", "seed": 4},  # a seed on which fast-growing embeddings stall attention
         {"norm": "none"},
         pytest.param({"layers": 2, "heads": 2, "width": 48}, marks=pytest.mark.slow),
+        pytest.param({"task": "lm"}, marks=pytest.mark.slow),
+        pytest.param({"task": "accept"}, marks=pytest.mark.slow),
         pytest.param({"task": "depth"}, marks=pytest.mark.slow),
         pytest.param({"task": "status", "layers": 2}, marks=pytest.mark.slow),
     ],

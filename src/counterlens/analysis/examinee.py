@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -142,7 +141,7 @@ def _trace(
 def _labelled(models: list[BoundModel], strings: Any, argument: str, seed: int) -> Trace:
     language = models[0].language
     room = [limits.MAX_LENGTH if m.max_len is None else m.max_len for m in models]
-    is_count = strings is None or (isinstance(strings, Integral) and not isinstance(strings, bool))
+    is_count = strings is None or type(strings) is int
 
     def where(index: int) -> str:
         return f"{argument}[{index}]"

@@ -17,33 +17,22 @@ from counterlens.subjects.subject import Subject
 def open_inputs(
     name: str, given: ModelOptions
 ) -> tuple[Subject, Language | Text, list[str] | int | None]:
-    folder = as_path(name)
-    is_ours = (folder / DESCRIPTION).exists()
-    if not is_ours and given.language is None:
-        if (folder / "config.json").exists() or not folder.exists():
-            missing = "" if folder.exists() else f"there is no folder {name}, and "
-            raise InputError(f"{missing}a Hugging Face model needs --language, such as dyck1")
-        is_ours = True  # so that the error says what the folder lacks
-    model = load(folder) if is_ours else name
+    model = _ours(name, given) or name
     language = _language(given, model)
-    read_corpus(given, language, keep_illegal=True)  # a bad file is named before any download
-    trained_on = given.trained_on and read_strings(
-        given.trained_on, language, illegal="keep", end=given.end
-    )
+    strings = read_corpus(given, language, keep_illegal=True)  # a bad file, before any download
+    trained_on = None
+    if given.trained_on:
+        trained_on = read_strings(given.trained_on, language, illegal="keep", end=given.end)
     subject = Subject(
         model,
         vocab=_vocab(given.vocab),
         readout=_readout(given.readout),
-        trained_on=trained_on or None,
+        trained_on=trained_on,
         **given.model_dump(include={"prefix", "suffix", "task", "answer_at"}),
     )
-    with bind(subject, language) as bound:
-        room = bound.max_len or limits.MAX_LENGTH
-        if isinstance(language, Text) and given.strings and _is_file(given.strings):
-            lines, where = read_lines(given.strings, language, end=given.end)
-            language.trace_documents(lines, bound.backend.tokenizer, room, where)
-        keep = bound.task is None or bound.task.takes_illegal
-    return subject, language, read_corpus(given, language, keep_illegal=keep, max_len=room)
+    if isinstance(strings, list):
+        _check_file(subject, language, given)
+    return subject, language, strings
 
 
 def read_corpus(
@@ -53,28 +42,51 @@ def read_corpus(
     keep_illegal: bool,
     max_len: int = limits.MAX_LENGTH,
 ) -> list[str] | int | None:
-    if given.strings is None:
-        if given.end:
-            raise InputError("--end describes the lines of a file; give that with --strings")
-        return None
-    if not _is_file(given.strings):
-        return int(given.strings)
-    return read_strings(
-        given.strings,
-        language,
-        illegal="keep" if keep_illegal else "error",
-        max_len=max_len,
-        end=given.end,
-    )
+    """The strings of a file, or how many to sample."""
+    strings = given.strings
+    if strings is not None and (not strings.isdecimal() or as_path(strings).exists()):
+        illegal: Any = "keep" if keep_illegal else "error"
+        return read_strings(strings, language, illegal=illegal, max_len=max_len, end=given.end)
+    if isinstance(language, Text):
+        raise InputError("text cannot be sampled; give --strings, a file with a document a line")
+    if given.end and not getattr(given, "trained_on", None):
+        raise InputError("--end describes the lines of a file; give that with --strings")
+    return None if strings is None else int(strings)
 
 
-def _is_file(strings: str) -> bool:
-    return not strings.isdecimal() or as_path(strings).exists()
+def _ours(name: str, given: ModelOptions) -> Any:
+    """The model in a folder of ours; None if it is for Hugging Face to load."""
+    folder = as_path(name)
+    if (folder / DESCRIPTION).exists():
+        return load(folder)
+    if folder.exists() and not (folder / "config.json").exists():
+        raise InputError(
+            f"{name} is not a model folder: ours have a {DESCRIPTION}, and Hugging Face's a "
+            "config.json"
+        )
+    if given.language is None:
+        missing = "" if folder.exists() else f"there is no folder {name}, and "
+        raise InputError(f"{missing}a Hugging Face model needs --language, such as dyck1")
+    return None
+
+
+def _check_file(subject: Subject, language: Language | Text, given: ModelOptions) -> None:
+    """The analyses would name a string that the model cannot take by its index, not its line."""
+    with bind(subject, language) as bound:
+        room = bound.max_len or limits.MAX_LENGTH
+        if isinstance(language, Text):
+            lines, where = read_lines(str(given.strings), language, end=given.end)
+            language.trace_documents(lines, bound.backend.tokenizer, room, where)
+        else:
+            keep = bound.task is None or bound.task.takes_illegal
+            read_corpus(given, language, keep_illegal=keep, max_len=room)
 
 
 def _language(given: ModelOptions, model: Any) -> Language | Text:
     if given.language == "text":
-        return text(given.pairs)
+        return text() if given.pairs is None else text(given.pairs)
+    if given.pairs is not None:
+        raise InputError("--pairs goes with --language text; a language has its own brackets")
     return catalog.language(given.language or model.counterlens.language, alphabet=given.alphabet)
 
 
@@ -84,6 +96,8 @@ def _vocab(pairs: tuple[str, ...] | None) -> dict[str, int] | None:
         symbol, _, token = pair.rpartition("=")
         if not symbol or not token.isdecimal():
             raise InputError(f"--vocab has {pair!r}; write each as symbol=id, as in a=0 b=1")
+        if symbol in vocab:
+            raise InputError(f"--vocab has {symbol!r} twice; give each symbol one id")
         vocab[symbol] = int(token)
     return vocab or None
 

@@ -158,6 +158,9 @@ def _check(
     names: Iterable[str] = (),
     inputs: Iterable[Path] = (),
 ) -> None:
+    # "no" would count as true. numpy's booleans are known by name, to keep `--help` free of it.
+    if type(overwrite).__name__ not in ("bool", "int", "NoneType"):
+        raise InputError(f"overwrite={overwrite!r:.60} must be True or False")
     with explaining(folder):
         check_place(folder)
         _finish_killed_save(folder)

@@ -35,7 +35,12 @@ from counterlens.tasks import TASKS
 TRIAL_STRINGS = 300
 CLEARLY_BETTER = 0.25  # a gain in recognition that shows the settings given to be wrong
 CLEARLY_LOWER = 0.9  # and a share of their loss that does
+LOWER_WITH_FEWER_HEADS = 0.99  # even attention hardly changes when a head is cut in two
 MAX_HEADS_TRIED = 32
+
+
+class _Force(Checked):
+    force: bool = False
 
 
 class _Settings(Checked):
@@ -50,24 +55,32 @@ class _Settings(Checked):
 
 @public
 def import_checkpoint(
-    path: PathLike, language: Language | PathLike, *, heads: int, positions: bool = False
+    path: PathLike,
+    language: Language | PathLike,
+    *,
+    heads: int,
+    positions: bool = False,
+    force: bool = False,
 ) -> HookedModel:
     """Convert a checkpoint in the format of the paper's released code to a TransformerLens model.
 
-    Settings are refused where others fit the language clearly better, and the error names those.
+    Settings are refused where others fit the language better, and the error names those.
 
     Args:
         path: The authors' model.pt.
         language: The language that it was trained on, its name or its file.
         heads: Its number of attention heads, which the file does not record.
         positions: Whether it was trained with its stored positional encoding.
+        force: Take the settings as given, where the training run leaves no doubt of them.
     """
     settings = from_arguments(_Settings, locals(), "import_checkpoint")
+    force = from_arguments(_Force, locals(), "import_checkpoint").force
     found, checkpoint = catalog.language(language), read_checkpoint(path)
     if not isinstance(found, Language):
         raise InputError("import_checkpoint needs a language; text is for pretrained models")
     _check_fit(path, checkpoint, found, settings)
-    _check_settings(path, checkpoint, found, settings)
+    if not force:
+        _check_settings(path, checkpoint, found, settings)
     history = History(file=as_path(path).name, **settings.model_dump())
     return assemble(
         found,
@@ -115,24 +128,23 @@ def _check_settings(
         for heads in range(1, MAX_HEADS_TRIED + 1)
         if checkpoint.width % heads == 0
     ]
-    examples = {
-        each: Examples(
-            language,
-            TASKS["next"],
-            trial,
-            Network(*_convert(checkpoint, language, each), torch.device("cpu")),
-        )
-        for each in dict.fromkeys([given, *candidates])
-    }
+
+    def tried(settings: _Settings) -> Examples:
+        network = Network(*_convert(checkpoint, language, settings), torch.device("cpu"))
+        return Examples(language, TASKS["next"], trial, network)
+
+    examples = {each: tried(each) for each in dict.fromkeys([given, *candidates])}
     losses = {each: its.squared_error() for each, its in examples.items()}
     best = min(losses, key=losses.__getitem__)
     recognition, best_recognition = examples[given].recognition(), examples[best].recognition()
     found = f"with {given}, {path} recognises {recognition:.1%} of {language.name} strings"
-    is_better = losses[best] < CLEARLY_LOWER * losses[given] and best_recognition >= RECOGNISED
+    share = LOWER_WITH_FEWER_HEADS if best.heads < given.heads else CLEARLY_LOWER
+    is_better = losses[best] < share * losses[given] and best_recognition >= RECOGNISED
     if is_better or best_recognition >= recognition + CLEARLY_BETTER:
         raise InputError(
-            f"wrong settings: {found} at a loss of {losses[given]:.2g}, and with {best} it "
-            f"recognises {best_recognition:.1%} at a loss of {losses[best]:.2g}"
+            f"wrong settings: {found} at a loss of {losses[given]:.3g}, and with {best} it "
+            f"recognises {best_recognition:.1%} at a loss of {losses[best]:.3g}; use those, or "
+            "force=True (--force) if yours are the training run's"
         )
     if recognition < RECOGNISED:
         warnings.warn(

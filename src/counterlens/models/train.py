@@ -78,8 +78,7 @@ def train(
         raise InputError("train needs a language; text is for pretrained models")
     where = usable_device(options.device) or torch.device("cpu")
     rng = np.random.default_rng([options.seed, OWN_STREAM])
-    given = strings.item() if isinstance(strings, np.integer) else strings
-    corpus = training_strings.gather(found, given, objective, rng)
+    corpus = training_strings.gather(found, strings, objective, rng)
     parts = training_strings.split(corpus, rng)
     longest = int(corpus.lengths.max())
     architecture = _architecture(found, options, longest)

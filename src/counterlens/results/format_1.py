@@ -21,14 +21,8 @@ def upgrade_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 def upgrade_tables(fields: dict[str, Any]) -> dict[str, Any]:
     """Fill in those of the new columns that the old ones imply. The rest stay empty."""
     scores = fields["scores"]
-    parts = fields["settings"].get("parts", [fields["settings"]])
-    sweep = fields["settings"].get("sweep", {}).get("probe", {})
-    rivals = {name for part in (*parts, sweep) for name in part.get("rivals", ())}
-    # Parts of parts keep their settings further down; a target that is classified is no rival.
-    rivals |= {
-        n for part in parts for inner in part.get("parts", ()) for n in inner.get("rivals", ())
-    }
-    rivals -= set(scores["target"][scores["kind"] == "classify"])
+    classified = set(scores["target"][scores["kind"] == "classify"])
+    rivals = _rivals_in(fields["settings"]) - classified
     undecided = scores["readable"].isna() | scores["learned"].isna()
     fields["scores"] = table(
         "scores",
@@ -45,3 +39,10 @@ def upgrade_tables(fields: dict[str, Any]) -> dict[str, Any]:
         known = models["source"].isin(["trained", "tracr"])
         fields["models"] = table("models", models.assign(unseen=known))
     return fields
+
+
+def _rivals_in(settings: dict[str, Any]) -> set[str]:
+    """A sweep has them in its [probe] table, and a joined result in each of its parts."""
+    own = settings.get("sweep", {}).get("probe", settings).get("rivals") or ()
+    inner = map(_rivals_in, settings.get("parts", ()))
+    return {*([own] if isinstance(own, str) else own)}.union(*inner)

@@ -45,7 +45,7 @@ def find_lens(kept: Sequence[KeptLens], wanted: Mapping[str, Any]) -> Lens:
         raise InputError("this result holds no probes")
     for column, value in wanted.items():
         present = list(dict.fromkeys(entry.key.get(column) for entry in kept))
-        if value not in present:
+        if not isinstance(value, str | int | float) or value not in present:
             raise InputError(f"no probe here has {column}={value!r}; there are {present}")
         kept = [entry for entry in kept if entry.key.get(column) == value]
     if len(kept) > 1:

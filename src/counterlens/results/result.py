@@ -11,6 +11,7 @@ import pandas as pd
 from counterlens.exceptions import InputError, suggest
 from counterlens.folders import PathLike, readable, saving
 from counterlens.options import plain
+from counterlens.public import public
 from counterlens.results import store
 from counterlens.results.lens import KeptLens, Lens, find_lens
 from counterlens.results.ownership import labelled_as_in
@@ -82,7 +83,7 @@ class Result:
         `scores`, such as `language` or an axis.
         """
         wanted = {"hook": hook, "counter": counter, "model": model, "target": target, "kind": kind}
-        wanted |= {"probe_layers": probe_layers, **columns}
+        wanted = plain(wanted | {"probe_layers": probe_layers, **columns})
         return find_lens(self.lenses, {name: v for name, v in wanted.items() if v is not None})
 
     def adding(self, **tables: pd.DataFrame) -> "Result":
@@ -128,18 +129,27 @@ class Result:
         needed += ["model", "language"] if "model" in SCHEMAS[name] else []
         if missing := [column for column in needed if column not in rows]:
             raise InputError(f"this is not a table of {name}: it lacks {', '.join(missing)}")
-        rows = table(name, rows)
+        try:
+            rows = table(name, rows)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"this is not a table of {name}: {error}") from None
         if "model" in rows:
             rows = labelled_as_in(self.scores, self.model_key, rows)
         return stack(name, [self.tables[name], rows])
 
     def _checked_axis(self, name: str, value: Any) -> Any:
-        if not isinstance(value, str | int | float | None):
+        is_number = isinstance(value, int | float) and abs(value) < 2**53
+        if not (is_number or isinstance(value, str | None)):
             raise InputError(f"with_axes: {name}={value!r:.60} must be one number or one text")
-        taken = name.startswith(COLUMN_FAMILIES) or any(name in s for s in SCHEMAS.values())
+        if name in self.axes and self.scores[name].nunique(dropna=False) > 1:
+            raise InputError(
+                f"with_axes: {name!r} already tells this result's models apart, and one value "
+                "would merge them; choose another name"
+            )
+        is_taken = name.startswith(COLUMN_FAMILIES) or any(name in s for s in SCHEMAS.values())
         # These describe a model, as an axis does. The seed of the probes stays in `settings`.
-        agrees = name in ("language", "task") and (self.models[name] == value).all()
-        if taken and not agrees and not (name == "seed" and isinstance(value, int)):
+        repeats = name in ("language", "task") and set(self.models[name]) == {value}
+        if is_taken and not repeats and not (name == "seed" and isinstance(value, int)):
             raise InputError(
                 f"with_axes: the tables already have a column {name!r}, which means something "
                 f"else; choose another name, such as 'train_{name}'"
@@ -147,14 +157,25 @@ class Result:
         return value
 
 
+@public
 def load_result(path: PathLike) -> Result:
-    """Open a result folder of this or any earlier release."""
+    """Open a result folder of this or any earlier release.
+
+    Args:
+        path: The folder, as `Result.save`, `examine(out=...)` or a command wrote it.
+    """
     return Result(**store.read(readable(path)))
 
 
+@public
 def concat(results: Iterable[Result]) -> Result:
-    """One result from several. Models that share a name are told apart by an axis: `seed`, or
-    `run` if their seeds are equal too."""
+    """One result from several, with all of their rows, probes and notes.
+
+    Models that share a name are told apart by an axis: `seed`, or `run` if their seeds are equal.
+
+    Args:
+        results: Give each its own values with `with_axes`, for the report to compare them by.
+    """
     parts = list(results) if isinstance(results, Iterable) else []
     if not parts or not all(isinstance(part, Result) for part in parts):
         raise InputError(f"concat takes a list of one or more results, not {results!r:.60}")
@@ -171,15 +192,16 @@ def concat(results: Iterable[Result]) -> Result:
 
 def _join(parts: list[Result]) -> Result:
     axes = tuple(dict.fromkeys(axis for part in parts for axis in part.axes))
-    tables = {}
-    for name in SCHEMAS:
-        frame = stack(name, (part.tables[name] for part in parts))
+    tables = {name: stack(name, (part.tables[name] for part in parts)) for name in SCHEMAS}
+    # An axis has one type in every table, whichever of the parts have rows there.
+    types = tables["scores"].dtypes[list(axes)].to_dict()
+    for name, frame in tables.items():
         if len(frame):
-            frame = frame.reindex(columns=list(dict.fromkeys([*frame.columns, *axes])))
-            if name in ("models", "sites"):
-                key = [*axes, "model", "language"] if name == "models" else None
-                frame = frame.drop_duplicates(key, ignore_index=True)
-        tables[name] = frame
+            tables[name] = frame.reindex(columns=[*dict.fromkeys([*frame, *axes])]).astype(types)
+    if len(tables["models"]):
+        key = [*axes, "model", "language"]
+        tables["models"] = tables["models"].drop_duplicates(key, ignore_index=True)
+    tables["sites"] = tables["sites"].drop_duplicates(ignore_index=True)
     return Result(
         **tables,
         settings=parts[0].settings if len(parts) == 1 else {"parts": [p.settings for p in parts]},

@@ -88,22 +88,19 @@ def _read_table(file: Path, name: str, description: Mapping[str, Any]) -> pd.Dat
         raise ValueError(f"it has {len(frame)} rows, not {description['rows']}")
     for column in frame.columns.intersection(_NAMING):
         _refuse_any(frame[column].isna(), f"has no {column}")
-    if name == "examples":
-        tokens = frame["string"].str.count(" ")
-        for column in ("depth", "decoded"):
-            numbers = frame[column].fillna("").str.fullmatch(r"-?\d+( -?\d+)*")
-            _refuse_any(
-                ~numbers | (frame[column].str.count(" ") != tokens),
-                f"needs a {column} for each token",
-            )
-    if name == "attention":
+    if name in ("examples", "attention"):
         tokens = frame["string"].str.count(" ") + 1
-        numbers = frame["percent"].fillna("").str.fullmatch(r"\d+( \d+)*")
-        _refuse_any(
-            ~numbers | (frame["percent"].str.count(" ") + 1 != tokens**2),
-            "needs a percentage for each two tokens",
-        )
+        counts = {"depth": tokens, "decoded": tokens, "percent": tokens**2}
+        for column in frame.columns.intersection(list(counts)):
+            fault = f"has the wrong number of values under {column!r} for its string"
+            _refuse_any(_numbers_in(frame[column]) != counts[column], fault)
     return frame
+
+
+def _numbers_in(cells: pd.Series) -> pd.Series:
+    """How many whole numbers each cell lists; 0 if it holds anything else."""
+    cells = cells.fillna("")
+    return (cells.str.count(" ") + 1) * cells.str.fullmatch(r"-?\d+( -?\d+)*")
 
 
 def _refuse_any(faulty: pd.Series, fault: str) -> None:

@@ -129,5 +129,5 @@ def _grouped(frame: pd.DataFrame, key: Sequence[str]) -> dict[tuple[str, ...], p
     """By the key's values as text, since an axis may be empty, and NaN equals nothing."""
     if frame.empty:
         return {}
-    groups = frame.groupby(list(key), sort=False, dropna=False)
-    return {tuple(map(str, names)): rows for names, rows in groups}
+    texts = [frame[name].astype(object).where(frame[name].notna(), "").map(str) for name in key]
+    return dict(iter(frame.groupby(texts, sort=False)))

@@ -23,7 +23,7 @@ def fingerprint(model: BoundModel) -> str:
     # A user's hook or activation function changes these. Devices differ in the later digits.
     (last,) = backend.capture(backend.trial, backend.default_hooks()[-1:])
     for values in (last, backend.run(backend.trial)):
-        digest.update(f"{float(torch.linalg.vector_norm(values.cpu().double())):.2e}".encode())
+        digest.update(f"{_signed_sum(values):.2e}".encode())
     return digest.hexdigest()[:16]
 
 
@@ -45,6 +45,12 @@ def how_read(model: BoundModel) -> dict[str, Any]:
         "hooks": subject.hooks and list(subject.hooks),
         "training_strings": None if hashes is None else len(hashes),
     }
+
+
+def _signed_sum(values: torch.Tensor) -> float:
+    """Any change moves it, where a norm would hide a change of signs or of order."""
+    numbers = values.cpu().double().flatten().nan_to_num(0, 0, 0)
+    return float(numbers @ torch.arange(len(numbers), dtype=torch.float64).square().cos())
 
 
 def _vocab(model: BoundModel) -> dict[str, int] | str:

@@ -120,7 +120,12 @@ def _by_function(
     function: Callable[..., Any], task: Task, n_logits: int, logits: Logits
 ) -> Outputs:
     given = logits[:, 0] if task.per_string else logits
-    answers = torch.as_tensor(function(given), device=logits.device)
+    try:
+        answers = torch.as_tensor(function(given), device=logits.device)
+    except (TypeError, ValueError, IndexError, RuntimeError) as error:
+        raise InputError(
+            f"the readout gave no answers for logits of shape {tuple(given.shape)}: {error}"
+        ) from error
     shape = (*given.shape[:-1], *(() if task.classes else (n_logits,)))
     needed = f"the {task.name} task needs booleans or integers of shape {shape}"
     if [size for size in answers.shape if size != 1] != [size for size in shape if size != 1]:

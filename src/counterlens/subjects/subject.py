@@ -119,7 +119,8 @@ def _checked_readout(readout: Any) -> Any:
     if readout is None or callable(readout):
         return readout
     value = plain(readout)
-    if value in ("sigmoid", "softmax") or (isinstance(value, float) and 0 < value < 1):
+    is_name = isinstance(value, str) and value in ("sigmoid", "softmax")
+    if is_name or (isinstance(value, float) and 0 < value < 1):
         return value
     raise InputError(
         f"Subject: readout={readout!r:.60} must be 'softmax', 'sigmoid', a threshold between 0 "

@@ -145,7 +145,12 @@ def _apply(name: str, function: TargetFunction, trace: Trace) -> _Values:
     parts = []
     by_string = torch.tensor(trace.counters).long().split(trace.corpus.lengths.tolist())
     for string, counters in zip(trace.strings(), by_string, strict=True):
-        returned = function(string, counters)
+        try:
+            returned = function(string, counters)
+        except TypeError as error:
+            raise InputError(
+                f"the target {name!r} must be a function of a string and its counters: {error}"
+            ) from error
         given = np.array(
             returned.tolist() if hasattr(returned, "tolist") else returned, dtype=object
         )

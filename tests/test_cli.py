@@ -1,11 +1,16 @@
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from rich.console import Console
+from rich.text import Text
 from stock import forbid_network, hugging_face_model
 
 import counterlens as cl
+from counterlens import terminal
 from counterlens.cli import main
 
 ANBN = """
@@ -35,7 +40,8 @@ def command(line):
 
 
 def test_help_does_not_import_torch():
-    code = "from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
+    code = "from counterlens import terminal
+from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
     code += "    import sys; print('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--probe-layers" in done.stdout
@@ -216,3 +222,18 @@ def test_a_corpus_in_other_symbols_with_an_end_marker(reference, capsys):
     assert cl.load("theirs").counterlens.language.alphabet == ("(a", "a)", "(b", "b)")
     command(f"evaluate theirs {corpus}")
     assert "strings seen in training" in capsys.readouterr().out
+    command("probe theirs --strings 20 --baselines --hooks hook_embed")
+    assert "too few strings wholly right" in capsys.readouterr().out
+
+
+def test_a_narrow_terminal_gets_every_cell_of_the_table(monkeypatch, capsys):
+    verdicts = cl.load_result(Path(__file__).parent / "fixtures" / "result-v2").verdicts
+    terminal.show_verdicts(verdicts.assign(model="[red]x"))
+    header, row = capsys.readouterr().out.strip().splitlines()
+    assert header.split() == list(verdicts.loc[:, :"stored_as"])
+    assert row.startswith("[red]x ") and f" {verdicts.score[0]:.3f} " in row
+    monkeypatch.setattr(terminal, "Console", partial(Console, force_terminal=True, width=90))
+    terminal.show_verdicts(verdicts.assign(model="[red]x"))
+    lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
+    assert max(map(len, lines)) <= 90
+    assert set(" ".join(lines).split()) == {*header.split(), *row.split()}

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import tyro
 from pydantic import ValidationError
-from tyro.conf import FlagCreatePairsOff, Positional
+from tyro.conf import DisallowNone, FlagCreatePairsOff, Positional
 
 import counterlens as cl
 from counterlens import progress, terminal
@@ -287,6 +287,7 @@ def _show(result: "cl.Result", path: Path) -> None:
         terminal.show_comparison(result.comparison)
     else:
         terminal.show_verdicts(result.verdicts)
+    terminal.show_shortfalls(result.models)
     for note in result.notes:
         terminal.say(note)
     terminal.say(f"Report: {path}")
@@ -320,7 +321,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 prog="counterlens",
                 description=cl.__doc__,
                 args=arguments,
-                config=(FlagCreatePairsOff,),
+                config=(DisallowNone, FlagCreatePairsOff),
             )
     except (InputError, OSError, ValidationError) as error:
         cause = explain(error, "options") if isinstance(error, ValidationError) else error

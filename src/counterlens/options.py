@@ -53,6 +53,11 @@ class Checked(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        for field in cls.model_fields.values():  # `--help` breaks the lines for itself
+            field.description = field.description and " ".join(field.description.split())
+
 
 class Computed(Checked):
     seed: Seed = 0

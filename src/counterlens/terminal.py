@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
 if TYPE_CHECKING:
@@ -59,26 +57,43 @@ def show_verdicts(verdicts: "pd.DataFrame") -> None:
     reasons = list(verdicts["reason"].head(_MOST_ROWS).dropna().unique())
     numbers = verdicts["reason"].map({reason: f"({n})" for n, reason in enumerate(reasons, 1)})
     shown = verdicts.assign(reason=numbers).loc[:, :"reason"]
-    _show(shown if reasons else shown.drop(columns="reason"))
+    _show(shown if reasons else shown.drop(columns="reason"), naming=list(shown).index("hook"))
     for number, reason in enumerate(reasons, 1):
         say(f"({number}) {reason}")
 
 
 def show_comparison(comparison: "pd.DataFrame") -> None:
-    _show(comparison.loc[:, ~comparison.columns.str.endswith("_control")])
+    _show(comparison.loc[:, ~comparison.columns.str.endswith("_control")], naming=2)
     say("First stack. Published and reproduced use the published protocol; the rest are strict.")
 
 
-def _show(frame: "pd.DataFrame") -> None:
-    table = Table(
-        *(Column(Text(name)) for name in frame.columns), box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
-    )
-    for row in frame.head(_MOST_ROWS).to_dict("records"):
-        table.add_row(*(Text(_text(value)) for value in row.values()))
-    # Wider than any table: a number cut short to fit would mislead.
-    Console(width=400).print(table, crop=False)
-    if len(frame) > _MOST_ROWS:
-        say(f"... and {len(frame) - _MOST_ROWS} more rows, in the report")
+def show_shortfalls(models: "pd.DataFrame") -> None:
+    short = models[models["falls_short"].fillna(False)]
+    if len(short):
+        which = (
+            f"{len(short)} of the {len(models)} models get" if len(models) > 1 else "The model gets"
+        )
+        say(f"{which} too few strings wholly right for the verdicts to say much about the task.")
+
+
+def _show(frame: "pd.DataFrame", naming: int = 0) -> None:
+    """A table too wide for the terminal comes in parts, each with the first `naming` columns.
+    No cell is cut short, since a number would then mislead."""
+    cells = frame.head(_MOST_ROWS).to_dict("list")
+    columns = [[str(name), *map(_text, values)] for name, values in cells.items()]
+    columns = [[cell.ljust(max(map(len, column)) + 2) for cell in column] for column in columns]
+    console, parts = Console(), [columns[: naming + 1]]
+    for column in columns[naming + 1 :]:
+        width = sum(len(shown[0]) for shown in (*parts[-1], column))
+        if console.is_terminal and width > console.width:
+            parts.append(columns[:naming])
+        parts[-1].append(column)
+    for part in parts:
+        header, *rows = ("".join(row).rstrip() for row in zip(*part, strict=True))
+        console.print(Text(f"\n{header}", style="bold"), soft_wrap=True)
+        say("\n".join(rows))
+    more = len(frame) - _MOST_ROWS
+    say(f"... and {more} more rows, in the report" if more > 0 else "")
 
 
 def _text(value: Any) -> str:

@@ -78,6 +78,8 @@ def test_seen_unseen_and_longer_strings_each_have_their_own_rate(dyck1):
     unknown = cl.Subject(subject.model, **READ)
     assert not cl.recognition(unknown, dyck1, usual)["unseen"]
     assert cl.evaluate(unknown, dyck1, usual)[["trained_on", "longer"]].isna().all(axis=None)
+    cause = cl.recognition(unknown, dyck1, [*usual, *longer])["likely_cause"]
+    assert "strings of up to 12 tokens" in cause and "trained_on=" in cause
 
 
 def test_a_bad_training_string_is_named_even_where_none_is_needed(dyck1):

@@ -21,8 +21,8 @@ from counterlens.subjects.card import RECOGNISED
 from counterlens.tasks import Task
 
 _TRIAL_STRINGS = 100
-_CLEARLY_BETTER = 0.25  # a gain in recognition that shows a reading to be the wrong one
-_BETTER_IF_PERFECT = 0.05  # and one that does, if the other reading leaves nothing wrong
+_MENDED = 0.75  # the share of failures that another reading must mend, to show the first one wrong
+_LEAST_GAIN, _CLEAR_GAIN = 0.05, 0.25  # in recognition: never enough below, and always above
 _MOST_SPARE = 6  # tokens beside the symbols, for each to be tried as a forgotten BOS or end
 
 
@@ -96,9 +96,15 @@ def describe(found: Examinee, strings: Indices, *, with_mistakes: bool = True) -
     if with_mistakes and model.task.takes_illegal:
         found = _judged(replace(found, trace=found.trace.select(strings)), with_mistakes=True)
         strings = np.arange(len(found.trace.corpus))
-    row |= summarise(_outcomes(found, strings))
+    outcomes = _outcomes(found, strings)
+    row |= summarise(outcomes)
     if row["falls_short"]:
-        row["likely_cause"] = _likely_cause(found, strings[:_TRIAL_STRINGS])
+        longer = outcomes["longer"].fillna(False).to_numpy(bool)
+        usual = strings if longer.all() else strings[~longer]
+        row["likely_cause"] = _misreading(found, usual[:_TRIAL_STRINGS])
+        if row["likely_cause"] is None and model.training_strings.longest is None:
+            lengths = found.trace.corpus.lengths[strings]
+            row["likely_cause"] = _length_limit(outcomes["correct"], lengths)
     return row
 
 
@@ -187,7 +193,19 @@ def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
     return table
 
 
-def _likely_cause(found: Examinee, strings: Indices) -> str | None:
+def _length_limit(correct: pd.Series, lengths: Indices) -> str | None:
+    """Whether it fails only on long strings, which it may never have been trained on."""
+    up_to = correct.groupby(lengths).agg(["sum", "size"]).cumsum()
+    good = up_to[(up_to["sum"] >= RECOGNISED * up_to["size"]) & (up_to["size"] >= _TRIAL_STRINGS)]
+    if good.empty:
+        return None
+    return (
+        f"it recognises strings of up to {good.index[-1]} tokens, and fails on longer ones; if it "
+        "was trained on none so long, give shorter strings, or Subject(model, trained_on=...)"
+    )
+
+
+def _misreading(found: Examinee, strings: Indices) -> str | None:
     """Another way to read the model under which it does far better, if there is one."""
     few = replace(found, trace=found.trace.select(strings))
     rates = {}
@@ -198,8 +216,8 @@ def _likely_cause(found: Examinee, strings: Indices) -> str | None:
     if not rates:
         return None
     best, as_given = max(rates, key=rates.__getitem__), _rate(few)
-    needed = _CLEARLY_BETTER if rates[best] < RECOGNISED else _BETTER_IF_PERFECT
-    if rates[best] < as_given + needed:
+    # It must mend most of the failures, or very many of them.
+    if rates[best] - as_given < np.clip(_MENDED * (1 - as_given), _LEAST_GAIN, _CLEAR_GAIN):
         return None
     return (
         f"it is probably read wrongly: with {best} it gets {rates[best]:.0%} of {len(strings)} "

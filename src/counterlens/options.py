@@ -25,7 +25,9 @@ def plain(value: Any) -> Any:
     """numpy's and torch's numbers and arrays as Python's own."""
     if isinstance(value, list | tuple):
         return tuple(map(plain, value))
-    return value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def _several(value: Any) -> Any:
@@ -50,6 +52,11 @@ class Checked(BaseModel):
     """A frozen record that refuses keys it does not know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        for field in cls.model_fields.values():  # `--help` breaks the lines for itself
+            field.description = field.description and " ".join(field.description.split())
 
 
 class Computed(Checked):
@@ -88,7 +95,7 @@ class TrainOptions(Computed):
     @model_validator(mode="before")
     @classmethod
     def _bos_if_needed(cls, given: Any) -> Any:
-        needed = isinstance(given, dict) and given.get("task") in ("lm", "accept")
+        needed = isinstance(given, dict) and str(given.get("task")) in ("lm", "accept")
         return {**given, "bos": True} if needed else given
 
     @model_validator(mode="after")
@@ -164,8 +171,8 @@ class ModelOptions(LanguageOptions):
 
     language: str | None = None
     """A name or a .toml file; or text, for documents that the model's tokenizer cuts up."""
-    pairs: tuple[str, ...] = ("()", "[]", "{}")
-    """For text: the brackets to count."""
+    pairs: tuple[str, ...] | None = None
+    """For text: the brackets to count; () [] {} if left out."""
     vocab: tuple[str, ...] | None = None
     """A token id for each symbol, as in a=0 b=1; the tokenizer's if left out."""
     prefix: tuple[int, ...] | None = None

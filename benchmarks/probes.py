@@ -6,9 +6,9 @@ from pathlib import Path
 
 import torch
 from harness import Row, timed
+from probing import careful_classifier
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
-from probing import careful_classifier
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 

@@ -44,6 +44,11 @@ class Recording:
         ((_, values),) = self.at(rows, [hook])
         return values
 
+    def expect(self, rows: Indices, hooks: Sequence[str]) -> None:
+        """These will be asked for in turn: record them in one run, if they fit together."""
+        if len(self.chunks(rows, hooks)) == 1:
+            self._record(rows, list(hooks))
+
     def chunks(self, rows: Indices, hooks: Sequence[str]) -> list[Indices]:
         """The rows in parts so small that one run gives all of the hooks."""
         numbers = len(rows) * sum(map(self.model.width, hooks))
@@ -68,7 +73,7 @@ class Recording:
                 and growth + sum(h.values.numel() for h in self._held.values()) > _HELD_NUMBERS
             ):
                 self._held = {hook: held for hook, held in self._held.items() if hook in spared}
-        missing, lacking = self._missing(rows, hooks)
+                missing, lacking = self._missing(rows, hooks)
         if not lacking:
             return
         found = self.model.collect(self.corpus, lacking, missing)

@@ -1,10 +1,12 @@
 """Does the model use a counter? Edit it at each hook, and see whether the output follows."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from counterlens.analysis.causal.dependence import Dependence
 from counterlens.analysis.causal.design import Design
@@ -12,11 +14,12 @@ from counterlens.analysis.causal.editor import Editor
 from counterlens.analysis.causal.effect import Effect
 from counterlens.analysis.causal.following import Following
 from counterlens.analysis.causal.pairs import Pairing
-from counterlens.analysis.causal.sample import EditSample
+from counterlens.analysis.causal.sample import EditSample, Values
 from counterlens.analysis.causal.trials import AtOneToken, Everywhere, Trial, Verdict
 from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
 from counterlens.analysis.probing.targets import check_targets
 from counterlens.exceptions import InputError
+from counterlens.languages.corpus import Corpus
 from counterlens.languages.language import Language
 from counterlens.options import METHODS, CausalTarget, InterveneOptions, Method, from_arguments
 from counterlens.progress import track
@@ -24,6 +27,7 @@ from counterlens.public import public
 from counterlens.results.tables import table
 from counterlens.subjects.backend.rerun import Rerun
 from counterlens.subjects.backend.resume import rerun_for
+from counterlens.subjects.bound import OUTPUTS
 
 Test = tuple[CausalTarget, Method]
 _INERT = Verdict(None, "Token and position fix the activations at this hook; edit a later one.")
@@ -106,6 +110,7 @@ def effects_of(
         raise InputError("The model gives one answer a string; say so with Subject(task='accept').")
     sample = EditSample(found)
     design, backend = Design(sample.fitted), found.model.backend
+    sample.examinee.recording.expect(sample.tried_rows, [*hooks, OUTPUTS])
     trials = list(_trials(sample, design, found.language, chosen, tests))
     outcomes = {(hook, t): (Effect(), t.foregone) for hook in hooks for t in trials if t.foregone}
     if open_trials := [trial for trial in trials if not trial.foregone]:
@@ -113,6 +118,7 @@ def effects_of(
         rerun = rerun_with(backend, *sample.model.tokens(edited.corpus), hooks)
         for hook, fitted, tried in track(sample.activations(hooks), "Editing", len(hooks)):
             editor, refusal = Editor(design, fitted), backend.why_not_editable(hook)
+            rerun.offer(hook, partial(_by_token, sample, edited.corpus, tried, rerun.tokens.shape))
             for trial in open_trials:
                 if refusal:
                     outcomes[hook, trial] = Effect(), Verdict(None, refusal)
@@ -135,6 +141,13 @@ def effects_of(
         for effect, verdict in [outcomes[hook, trial]]
     ]
     return table("effects", rows)
+
+
+def _by_token(sample: EditSample, corpus: Corpus, tried: Values, shape: torch.Size) -> Tensor:
+    """Values by row as [string, token, feature], with zeros at the prefix and the suffix."""
+    grid = tried.new_zeros(*shape, tried.shape[1])
+    grid[corpus.owners, corpus.positions + len(sample.model.prefix)] = tried[: len(corpus.symbols)]
+    return grid
 
 
 def _trials(

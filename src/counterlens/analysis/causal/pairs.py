@@ -22,6 +22,7 @@ from counterlens.options import CausalTarget
 
 MIN_STRINGS = 10  # in a group
 _GROUPS_OF_EACH_KIND = 6
+_CANDIDATES = 3  # for each row wanted and each counter, since not all have a donor that agrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,9 @@ class Pairing:
         if target != "top":
             editable &= self._design.determined(counter, target)[self._strata]
         donors = _Donors(self._cells, values, usable, self._flags[:, others] @ self._codes[others])
-        candidates = rng.permutation(np.flatnonzero(editable))
+        candidates = pd.Series(rng.permutation(np.flatnonzero(editable)))
+        most = _CANDIDATES * self._sample.effort.group * len(self._codes)
+        candidates = candidates.groupby(values[candidates]).head(most).to_numpy()
         rows, after = (
             np.tile(candidates, len(aims)),
             np.concatenate([aim[candidates] for aim in aims]),

@@ -30,10 +30,10 @@ class Effort:
     heads: int  # that are ablated
 
 
-_THOROUGH = Effort(fitted=1280, tried=1000, edited=1000, erased=200, group=100, heads=16)
+_THOROUGH = Effort(fitted=800, tried=800, edited=800, erased=200, group=100, heads=16)
 _SPARING = Effort(fitted=640, tried=400, edited=160, erased=60, group=20, heads=8)
 _SMALL_MODEL = 250_000  # parameters
-_MANY_COUNTERS = 4  # with more, each is seldom deep, and twice the strings are taken
+_MANY_COUNTERS = 4  # with more, each is seldom deep, and three times the strings are taken
 _LONG_STRING = 100  # tokens; past this mean length, fewer strings are taken, down to _FEWEST
 _FEWEST = 60
 
@@ -52,7 +52,7 @@ class EditSample:
             n_held_out = len(held_out) // 2
             training = held_out[n_held_out:]
         scale = min(1, _LONG_STRING / corpus.lengths.mean())
-        many = 2 if examinee.language.n_counters > _MANY_COUNTERS else 1
+        many = 3 if examinee.language.n_counters > _MANY_COUNTERS else 1
 
         def capped(count: int) -> int:
             return max(int(count * scale), _FEWEST)

@@ -22,6 +22,9 @@ class Rerun:
     ) -> None:
         self.backend, self.tokens, self.lengths = backend, tokens, lengths
 
+    def offer(self, hook: str, clean: Callable[[], Float[Tensor, "string token feature"]]) -> None:
+        """Say that the unedited activations at `hook` are at hand, should they save a run."""
+
     def at_tokens(
         self, hook: str, strings: Indices, places: Indices, deltas: Float[Tensor, "site feature"]
     ) -> Iterator[tuple[Indices, Float[Tensor, "site 1 logit"]]]:

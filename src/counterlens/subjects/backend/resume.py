@@ -6,7 +6,7 @@ before it is used. Where attention is of another kind, the token's prefix runs f
 block; and a model with a user's hooks runs from its tokens.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 
@@ -56,13 +56,13 @@ class Resumed(Rerun):
         super().__init__(backend, tokens, lengths)
         self._layers = {hook: layer for hook in hooks if (layer := layer_of(hook)) is not None}
         self._stream_hooks = {hook for hook in self._layers if self._carries_stream(hook)}
-        kept = {"blocks.0.hook_resid_pre", *map(self._source, self._layers)}
-        if any(map(self._attention_after, self._layers)):
-            kept |= {name for name in self._attention_hooks if name.endswith(("k", "v"))}
-        self._clean: dict[str, Float[Tensor, "string token ..."]] = {}
-        for strings in backend.batches(lengths, logits=False):
-            keeping = [(h, partial(self._keep, h, strings)) for h in backend.resolve_hooks([*kept])]
-            backend.watch(tokens[strings, : lengths[strings].max()], keeping)
+        self._offered: dict[str, Float[Tensor, "string token feature"]] = {}
+
+    def offer(self, hook: str, clean: Callable[[], Float[Tensor, "string token feature"]]) -> None:
+        if hook in self._stream_hooks and not self._attention_after(hook):
+            self._offered = {
+                hook: clean().to(self.backend.device, next(self.backend.module.parameters()).dtype)
+            }
 
     def at_tokens(
         self, hook: str, strings: Indices, places: Indices, deltas: Float[Tensor, "site feature"]
@@ -78,7 +78,7 @@ class Resumed(Rerun):
         for sites in np.array_split(order, -(-len(order) // max(_BATCH_ELEMENTS // elements, 8))):
             at = strings[sites], places[sites]
             attending = [self._attending(layer, *at) for layer in layers]
-            source = self._clean[self._source(hook)][at][:, None]
+            source = self._start(hook)[at][:, None]
             yield sites, self._resume(hook, source, deltas[sites, None], attending)
 
     def _run(
@@ -86,17 +86,34 @@ class Resumed(Rerun):
     ) -> Logits:
         if hook not in self._layers:
             return super()._run(hook, strings, deltas)
-        source = self._clean[self._source(hook)][strings, : deltas.shape[1]]
+        source = self._start(hook)[strings, : deltas.shape[1]]
         if self._attention_after(hook):
             return self._resume(hook, source, deltas)
         # No token can affect another, and lone tokens spare the attention that is skipped anyway.
         lone = self._resume(hook, source.flatten(0, 1)[:, None], deltas.flatten(0, 1)[:, None])
         return lone.view(*source.shape[:2], -1)
 
-    def _keep(self, hook: str, strings: Indices, values: Tensor) -> None:
-        if hook not in self._clean:
-            self._clean[hook] = values.new_zeros(*self.tokens.shape, *values.shape[2:])
-        self._clean[hook][strings, : values.shape[1]] = values
+    @cached_property
+    def _clean(self) -> dict[str, Float[Tensor, "string token ..."]]:
+        """All that an edited run may start from or attend to, from one more run of the strings."""
+        names = {"blocks.0.hook_resid_pre", *map(self._source, self._layers)}
+        if any(map(self._attention_after, self._layers)):
+            names |= {name for name in self._attention_hooks if name.endswith(("k", "v"))}
+        hooks = self.backend.resolve_hooks([*names])
+        kept: dict[str, Tensor] = {}
+
+        def keep(hook: str, strings: Indices, values: Tensor) -> None:
+            if hook not in kept:
+                kept[hook] = values.new_zeros(*self.tokens.shape, *values.shape[2:])
+            kept[hook][strings, : values.shape[1]] = values
+
+        for strings in self.backend.batches(self.lengths, logits=False):
+            tokens = self.tokens[strings, : self.lengths[strings].max()]
+            self.backend.watch(tokens, [(hook, partial(keep, hook, strings)) for hook in hooks])
+        return kept
+
+    def _start(self, hook: str) -> Float[Tensor, "string token width"]:
+        return self._offered[hook] if hook in self._offered else self._clean[self._source(hook)]
 
     def _source(self, hook: str) -> str:
         """The clean activations from which a run with an edit at `hook` starts."""

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -42,6 +43,13 @@ def test_the_references_commands_run(tmp_path, monkeypatch):
     for command in commands(ROOT / "docs" / "reference.md"):
         main(command)
     assert (tmp_path / "results" / "run" / "report.html").exists()
+
+
+def test_the_references_tables_are_those_of_the_code():
+    generate = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+    text = generate["PAGE"].read_text(encoding="utf-8")
+    assert "| `every_row` | `False` |" in text
+    assert generate["generated"](text) == text, "run python docs/generate.py"
 
 
 @each_page

@@ -4,6 +4,7 @@ The method is spread over four modules. `discriminant` gives coordinates and a f
 `logistic` the objective and its descent, `curvature` the Hessian, and `growing` the rows.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -21,9 +22,9 @@ from counterlens.probes.weighted_rows import WeightedRows
 SHRINKAGES = (0.0, 0.05, USUAL_SHRINKAGE, 10.0, 100.0, 1e3, 1e4)
 # A validation error this small is not worth another fit.
 NEGLIGIBLE_ERROR = 0.002
-# Nor is this one, where the fit is right on all of its own rows.
+# Where a fit is right on its own rows, a validation error above this is worth more shrinkage.
 OVERFITTED_ERROR = 0.1
-VALIDATION_ROWS = 8192
+VALIDATION_ROWS = 8192  # enough to choose by
 # A class that a warm start never saw begins this many nats behind the one that it is taken for.
 NEWCOMER_HANDICAP = 2.0
 
@@ -101,7 +102,7 @@ class _Problem:
         # Every candidate is wrong on a class that was never fitted, so those rows are left out.
         usable = torch.isin(validation.labels[:, 0], classes).nonzero()[:, 0]
         checked, usable = (validation, usable) if len(usable) else (fit, self._rows.rows)
-        usable = usable[:: -(-len(usable) // VALIDATION_ROWS)]
+        usable = usable[:: math.ceil(len(usable) / VALIDATION_ROWS)]
         self._checked = checked.inputs.index_select(0, usable).sub_(fit.whitening.mean)
         self._answers = torch.searchsorted(classes, checked.labels[usable, 0])
 

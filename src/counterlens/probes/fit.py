@@ -1,5 +1,6 @@
 """Fit one probe to each column of labels."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from counterlens.exceptions import InputError
 from counterlens.options import Kind, Recipe
-from counterlens.probes.classifier import fit_classifier
+from counterlens.probes.classifier import VALIDATION_ROWS, fit_classifier
 from counterlens.probes.data import ProbeData
 from counterlens.probes.mlp import fit_mlp
 from counterlens.probes.paper import fit_as_paper
@@ -171,7 +172,8 @@ def _best(candidates: list[Probe], validation: ProbeData) -> Probe:
     """The first of the probes that score highest."""
     if len(candidates) == 1 or not len(validation):
         return candidates[0]
-    answers = predict(candidates, validation.inputs)
+    rows = slice(None, None, math.ceil(len(validation) / VALIDATION_ROWS))
+    answers, labels = predict(candidates, validation.inputs[rows]), validation.labels[rows]
     if answers.is_floating_point():
-        return candidates[int((answers - validation.labels).square().sum(0).argmin())]
-    return candidates[int((answers == validation.labels).sum(0).argmax())]
+        return candidates[int((answers - labels).square().sum(0).argmin())]
+    return candidates[int((answers == labels).sum(0).argmax())]

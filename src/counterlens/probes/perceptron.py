@@ -2,7 +2,7 @@
 
 At this size autograd and `torch.optim` cost more than the arithmetic. Each matrix moves along its
 orthogonalised gradient, taken as if the layer's inputs were whitened. ReLU units are strongly
-correlated, and with that undone a probe needs about a third of the steps.
+correlated, and undoing that saves many steps.
 """
 
 from collections.abc import Sequence

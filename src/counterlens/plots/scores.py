@@ -4,7 +4,7 @@ import pandas as pd
 
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View, best, matching
+from counterlens.plots.view import Slice, View, matching
 from counterlens.plots.wording import (
     CANNOT_TELL,
     UNITS,
@@ -13,6 +13,7 @@ from counterlens.plots.wording import (
     verdict,
     with_interval,
 )
+from counterlens.results.verdicts import best_probe
 from counterlens.subjects.backend.names import short_name
 
 _TICKS = {"yes": " ✓", "no": "", CANNOT_TELL: " ?"}
@@ -50,7 +51,7 @@ def by_size(view: View) -> list[Panel]:
         sizes = part.rows.groupby("hook")["probe_layers"].transform("nunique")
         if sizes.max() < 2:
             continue
-        hook = best(part.rows[sizes == sizes.max()])["hook"]
+        hook = best_probe(part.rows[sizes == sizes.max()])["hook"]
         rows = part.rows[part.rows["hook"] == hook].sort_values("probe_layers")
         x = range(len(rows))
         traces = marks.baselines(rows, x)

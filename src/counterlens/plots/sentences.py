@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from counterlens.plots.view import View, best, groups, matching
+from counterlens.plots.view import View, groups, matching
 from counterlens.plots.wording import (
     BASELINES,
     PUBLISHED,
@@ -18,7 +18,7 @@ from counterlens.plots.wording import (
     with_interval,
 )
 from counterlens.results.result import Result
-from counterlens.results.verdicts import MARGIN
+from counterlens.results.verdicts import best_probe
 
 Row = Mapping[str, Any]
 _MOST_NAMES = 4
@@ -51,7 +51,7 @@ def _tally(where: str, rows: pd.DataFrame) -> str:
 
 def cautions(result: Result) -> list[str]:
     """What a reader must know before trusting the summary."""
-    found = list(result.settings.get("notes", ()))
+    found = list(result.notes)
     if short := result.models["falls_short"].sum():
         found.append(
             f"Short of 99% recognition: {short} of {counted(len(result.models), 'model')}. Probes "
@@ -65,10 +65,12 @@ def cautions(result: Result) -> list[str]:
     return found
 
 
-def finding(view: View, row: Row, edited: bool) -> str:
-    """What a row of `headlines` says; `edited` is whether the counter had causal tests."""
-    parts = [_readable(row), _learned(view, row), _not_linear(view, row)]
-    return " ".join(filter(None, [*parts, _used(row) if edited else ""]))
+def finding(view: View, row: Row) -> str:
+    """What a row of `headlines` says."""
+    form = f"Stored as {row['stored_as']}." if pd.notna(row["stored_as"]) else ""
+    reason = row["reason"] if pd.notna(row["reason"]) else ""
+    parts = [form, _readable(row), _learned(row), _not_linear(view, row), reason]
+    return " ".join(filter(None, parts))
 
 
 def _not_linear(view: View, row: Row) -> str:
@@ -79,7 +81,7 @@ def _not_linear(view: View, row: Row) -> str:
         return ""
     if linear["readable"].fillna(True).any():
         return ""
-    return f"No linear probe reads it: the best has {number(best(linear)['score'])}."
+    return f"No linear probe reads it: the best has {number(best_probe(linear)['score'])}."
 
 
 def _readable(row: Row) -> str:
@@ -100,37 +102,8 @@ def _readable(row: Row) -> str:
     return f"The {target} is not readable: at the best hook, {hook}, {evidence}."
 
 
-def _learned(view: View, row: Row) -> str:
-    readable = pd.notna(row["readable"]) and row["readable"]
-    if pd.isna(row["untrained"]):
-        return "Cannot tell whether it is learned, with no untrained twin." if readable else ""
-    twin = f"untrained twin has {number(row['untrained'])}"
-    if readable and pd.isna(row["learned"]) and row["untrained_best"] > row["untrained"]:
-        other = f"{number(row['untrained_best'])} with a probe of another size"
-        return f"Cannot tell whether it is learned: an {twin}, but {other}."
-    if not readable or pd.isna(row["learned"]):
-        return f"An {twin}."
-    if row["learned"]:
-        return f"It counts as learned: an {twin}."
-    no_room = ", too high for any probe to beat" if row["untrained"] > 1 - MARGIN else ""
-    alike = view.about("scores", row, "counter", "target", "kind", "probe_layers", "protocol")
-    others = alike["learned"].sum()
-    elsewhere = f" It beats the twin at {counted(others, 'other hook')}." if others else ""
-    return f"It does not count as learned there: an {twin}{no_room}.{elsewhere}"
-
-
-def _used(row: Row) -> str:
-    if pd.notna(row["used"]) and row["used"]:
-        hooks = row["used_hooks"].split(", ")
-        more = f" and {counted(len(hooks) - 1, 'other hook')}" if len(hooks) > 1 else ""
-        return f"The model uses the depth at {hooks[0]}{more}."
-    unknown = pd.isna(row["used"])
-    depth = (
-        "Cannot tell whether it uses the depth" if unknown else "No edit shows the depth is used"
-    )
-    if pd.notna(row["used_nonzero"]) and row["used_nonzero"]:
-        return f"{depth}, but the model does use whether it is above zero."
-    return f"{depth}."
+def _learned(row: Row) -> str:
+    return "" if pd.isna(row["untrained"]) else f"Untrained twins have {number(row['untrained'])}."
 
 
 def recognition(model: Row) -> tuple[str, str]:

@@ -54,7 +54,7 @@ def verdicts(view: View) -> Table:
                 Cell(row["model"], "name", where, _warnings(row), part.colour),
                 *(_verdict(row[name], tested=name != "used" or edited) for name in shown),
                 _recognition(view, row),
-                Cell(sentences.finding(view, row, edited), "sentence"),
+                Cell(sentences.finding(view, row), "sentence"),
             ]
             rows.append((tags(row, _HEADLINE_FILTERS), cells))
     return Table("verdicts", ["Model", *shown.values(), "Recognition", "Finding"], rows)

@@ -44,11 +44,6 @@ def groups(table: pd.DataFrame, keys: Sequence[str]) -> Iterator[tuple[dict, pd.
         yield {key: rows[key].iloc[0] for key in keys}, rows
 
 
-def best(rows: pd.DataFrame) -> pd.Series:
-    """The row chosen on the inner validation split, never on the scored one."""
-    return rows.sort_values("validation", ascending=False, kind="stable").iloc[0]
-
-
 def tags(row: Any, names: Sequence[str] = tuple(FILTERS)) -> dict[str, str]:
     return {name: str(row[name]) for name in names if name in row}
 

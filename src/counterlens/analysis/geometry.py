@@ -63,6 +63,11 @@ def _points(
     points, means = points[kept.numpy()].copy(), means[kept]
     if min(means.shape) < 1:
         return points
+    # A slope only estimates where depth 0 lies. Where it occurs, measure from there.
+    at, is_zero = points["position"].to_numpy(copy=True), points["depth"].to_numpy() == 0
+    origins = torch.zeros_like(slopes)
+    origins[at[is_zero]] = means[torch.from_numpy(is_zero)]
+    means = means - origins[at]
     weights = torch.tensor(points["rows"].to_numpy()).sqrt()[:, None]
     _, sizes, axes = torch.linalg.svd(means * weights, full_matrices=False)
     for index, name in enumerate(("pc1", "pc2")[: len(sizes)]):

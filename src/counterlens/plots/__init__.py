@@ -1,11 +1,14 @@
-"""Tables in, figures out; and the dashboard page that holds them all."""
+"""Tables in, figures out; and the report that holds them all."""
 
+from counterlens.plots.export import save_figure
 from counterlens.plots.figures import (
     confusion_matrix,
+    counter_geometry,
     decoded_string,
     effect_by_hook,
     generalisation,
     head_roles,
+    learning_curve,
     paper_comparison,
     score_breakdown,
     score_by_axis,
@@ -19,11 +22,14 @@ from counterlens.plots.figures import (
 
 __all__ = [
     "confusion_matrix",
+    "counter_geometry",
     "decoded_string",
     "effect_by_hook",
     "generalisation",
     "head_roles",
+    "learning_curve",
     "paper_comparison",
+    "save_figure",
     "score_breakdown",
     "score_by_axis",
     "score_by_change",

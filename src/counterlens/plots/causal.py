@@ -1,95 +1,133 @@
 """Panels of causal tests: edits at each hook, and what each head does."""
 
-from dataclasses import replace
+import pandas as pd
 
-from counterlens.plots import marks
-from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View, groups
-from counterlens.plots.wording import CANNOT_TELL, counted, number, verdict, with_interval
+from counterlens.plots import heat_map, marks
+from counterlens.plots.panel import Json, Panel
+from counterlens.plots.scores import AS_IN_VERDICTS
+from counterlens.plots.view import Selection, View, groups, over_seeds, records
+from counterlens.plots.wording import Row, counted, listed, number, target_name, with_interval
+from counterlens.results.summary import CANNOT_TELL
+from counterlens.subjects.backend.names import short_name
 
-_METHOD_SYMBOLS = {"steer": "circle", "swap": "diamond", "erase": "square"}
-_HEAD_MEASURES = ["writes", "uniformity", "probe_drop", "output_drop"]
-_FAINT = 0.45
+_FAINT = 0.4
+_HEAD_MEASURES = {
+    "uniformity": "how even",
+    "probe_drop": "probe drop",
+    "output_drop": "output drop",
+    "top_attention": "attends to top",
+    "top_mask_drop": "drop, top hidden",
+    "random_mask_drop": "drop, other hidden",
+}
 _IDLE = 0.005  # a head with nothing above this would show a row of 0.00
+_MOST_HEADS, _MOST_SYMBOLS = 16, 16
+_OWN_SYMBOL = 0.25  # of the most that any symbol adds, for one to have a column
 
 
 def effects(view: View) -> list[Panel]:
-    table = view.table("effects")
-    if table.empty:
-        return []
+    table, asked = view.table("effects"), set(view.verdicts["target"])
+    table = table.sort_values("target", key=lambda names: ~names.isin(asked), kind="stable")
     panels = []
-    depth_first = table.sort_values("target", kind="stable")
-    for part in view.slices(depth_first, "counter", first=("target",)):
-        hooks = list(view.about("effects", part.key)["hook"].unique())
-        traces = _edits(part, hooks)
+    for chosen in view.selections(table, "target", "method"):
+        hooks, target = marks.hook_places(chosen.rows), chosen.key["target"]
+        traces = [trace for line in marks.lines(chosen) for trace in line.own(_edits(line, hooks))]
         traces += [
-            marks.legend_entry("filled: used", INK, "circle"),
-            marks.legend_entry("open: not used", INK, "circle-open"),
-            marks.legend_entry(f"faint: {CANNOT_TELL}", INK, "circle-open") | {"opacity": _FAINT},
+            *marks.counter_legend(chosen),
+            marks.legend_entry("used", "circle"),
+            marks.legend_entry("not used", "circle-open"),
+            marks.legend_entry(CANNOT_TELL, "circle-open") | {"opacity": _FAINT},
         ]
-        plot = marks.unit_plot(traces, marks.hook_axis(hooks), "effect", height=370)
-        target = part.key["target"]
-        panels.append(part.panel(plot, f"edits of {target}", choice=target, free=("target",)))
+        note = f"edits of {target_name(target)}, by {chosen.key['method']} {chosen.seeds_note()}"
+        caption = chosen.caption(
+            note.strip(),
+            {"Edits": AS_IN_VERDICTS if target in asked else target_name(target)},
+            unfiltered=() if target in asked else ("target",),
+            remarks=_reasons(chosen.rows),
+        )
+        panels.append(Panel(caption, marks.hook_plot(traces, hooks, "effect")))
     return panels
 
 
-def _edits(part: Slice, hooks: list[str]) -> list[Spec]:
-    beside = {method: 0.27 * (place - 1) for place, method in enumerate(_METHOD_SYMBOLS)}
-    edits = part.rows.assign(
-        x=part.rows["hook"].map(hooks.index).astype(float) + part.rows["method"].map(beside),
-        verdict=[verdict(used) for used in part.rows["used"]],
-    )
+def _edits(line: marks.Line, hooks: dict[str, float]) -> list[Json]:
+    edits = over_seeds(line.rows, "hook", "effect")
+    edits = edits.assign(x=[hooks[hook] + 1.5 * line.shift for hook in edits["hook"]])
+    dashes = {"mode": "markers", "symbol": "line-ew-open"}
     traces = [
-        marks.legend_entry(method, INK, _METHOD_SYMBOLS[method])
-        for method in edits["method"].unique()
+        marks.series(line.model, edits["x"], edits["effect"], line.colour, mode="lines", width=1)
+        | {"legendrank": 1},
+        marks.series("placebo", edits["x"], edits["placebo"], marks.GREY, **dashes),
     ]
-    for key, rows in groups(edits, ["method", "verdict"]):
-        trace = marks.series(
-            f"{key['method']}, used: {key['verdict']}",
+    for key, rows in groups(edits, ["used"]):
+        points = marks.series(
+            f"{line.model}, used: {key['used']}",
             rows["x"],
             rows["effect"],
-            part.colour,
-            details=[_edit_details(row) for row in rows.to_dict("records")],
-            symbol=_METHOD_SYMBOLS[key["method"]] + ("" if key["verdict"] == "yes" else "-open"),
+            line.colour,
+            details=[_edit_details(line, row) for row in records(rows)],
+            mode="markers",
+            symbol=line.symbol + ("" if key["used"] == "yes" else "-open"),
             size=8,
-            joined=False,
-            legend=False,
         )
-        opacity = _FAINT if key["verdict"] == CANNOT_TELL else 1
-        traces.append(marks.whiskers(trace, rows["low"], rows["high"]) | {"opacity": opacity})
-    x, placebo = edits["x"], edits["placebo"]
-    dashes = marks.series("placebo", x, placebo, marks.GREY, symbol="line-ew-open", joined=False)
-    return [*traces, dashes]
+        opacity = 1 if key["used"] in ("yes", "no") else _FAINT
+        style = {"opacity": opacity, "showlegend": False, "legendgroup": traces[0]["legendgroup"]}
+        traces += marks.with_spread(points | style, rows)
+    return traces
 
 
-def _edit_details(row: dict) -> str:
+def _edit_details(line: marks.Line, row: Row) -> str:
     return marks.hover(
-        f"{row['method']} at {row['hook']}",
+        line.label,
+        row["hook"],
         f"effect: {with_interval(row, 'effect')}",
-        f"placebo: {number(row['placebo'])}, spill: {number(row['spill'])}",
-        f"used: {verdict(row['used'])}",
+        f"placebo: {number(row['placebo'])}; spill: {number(row['spill'])}",
+        f"used: {row['used']}",
+        row["reason"] if pd.notna(row["reason"]) else "",
     )
+
+
+def _reasons(edits: pd.DataFrame) -> list[str]:
+    """Each reason once, with its places. An edit that could not be made has no point to hover."""
+    remarks, several = [], edits["model"].nunique() > 1
+    for key, rows in groups(edits.dropna(subset="reason"), ["reason"]):
+        places = [
+            (f"{model} at " if several else "At ") + listed(map(short_name, hooks.unique()))
+            for model, hooks in rows.groupby("model", sort=False)["hook"]
+        ]
+        remarks.append(f"{', '.join(places)}: {key['reason']}")
+    return remarks
 
 
 def heads(view: View) -> list[Panel]:
-    panels = []
-    for part in view.slices(view.table("heads"), "counter"):
-        rows = part.rows
-        # A table that joins several languages has a column for every symbol of any of them.
-        adds = [name for name in rows if name.startswith("adds ") and rows[name].notna().any()]
-        cells = rows[_HEAD_MEASURES + adds].astype(float)
-        cells.columns = [name.replace("_", " ") for name in _HEAD_MEASURES] + adds
-        cells.index = [
-            f"{'✓ ' if counts else ''}layer {layer} head {head}"
-            for layer, head, counts in rows[["layer", "head", "counts"]].fillna(False).to_numpy()
-        ]
-        # Most heads of a Tracr model are empty. The busiest head stays, even if it is idle.
-        activity = cells.drop(columns="uniformity").abs().max(axis=1).fillna(0)
-        cells = cells[activity >= min(_IDLE, activity.max())]
-        idle = len(rows) - len(cells)
-        texts = cells.map(lambda value: number(value, 2))
-        plot = marks.grid(cells.abs(), texts, part.colour, cell_width=40)
-        plot = replace(plot, height=plot.height + 25)  # its column labels slant
-        left_out = f"; {counted(idle, 'idle head')} left out" if idle else ""
-        panels.append(part.panel(plot, f"✓ marks a head that counts{left_out}"))
-    return panels
+    table = view.table("heads")
+    return [_heads(chosen) for chosen in view.selections(table, "counter", *view.repeats, "model")]
+
+
+def _heads(chosen: Selection) -> Panel:
+    rows = chosen.rows
+    measures = rows[list(_HEAD_MEASURES)].dropna(axis=1, how="all").rename(columns=_HEAD_MEASURES)
+    cells = pd.concat([rows["writes"], _own_symbols(rows), measures], axis=1).astype(float)
+    counts = rows["counts"].fillna(False).astype(bool)
+    # Most heads of a Tracr model are empty. The busiest head stays, even if it is idle.
+    acting = ["writes", "probe_drop", "output_drop", "top_attention"]
+    activity = rows[acting].abs().max(axis=1).fillna(0) + counts
+    kept = activity[activity >= min(_IDLE, activity.max())].nlargest(_MOST_HEADS).index
+    cells.index = [
+        f"{'✓ ' if ticked else ''}layer {layer} head {head}"
+        for layer, head, ticked in zip(rows["layer"], rows["head"], counts, strict=True)
+    ]
+    cells = cells[rows.index.isin(kept)]
+    plot = heat_map.heat_map(cells.abs(), cells.map(lambda value: number(value, 2)), chosen.colour)
+    others = len(rows) - len(cells)
+    left_out = f"; {counted(others, 'less active head')} left out" if others else ""
+    return Panel(chosen.caption(f"✓ marks a head that counts{left_out}"), plot)
+
+
+def _own_symbols(heads: pd.DataFrame) -> pd.DataFrame:
+    """What the symbols that move this counter add, and the largest that any other symbol does."""
+    # A table that joins several languages has a column for every symbol of any of them.
+    adds = heads.filter(regex="^adds ").dropna(axis=1, how="all")
+    sizes = adds.abs().sum()
+    own = adds.columns.isin(sizes[sizes >= _OWN_SYMBOL * sizes.max()].nlargest(_MOST_SYMBOLS).index)
+    if own.all():
+        return adds
+    return adds.loc[:, own].assign(**{"others, at most": adds.loc[:, ~own].abs().max(axis=1)})

@@ -1,4 +1,4 @@
-"""Panels of where the depth classifier fails: by kind of row, by depth and string by string."""
+"""Panels of where the depth classifier fails: by kind of row, and by depth decoded."""
 
 from dataclasses import replace
 
@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from counterlens.plots import marks
-from counterlens.plots.panel import INK, Panel, Plot, Spec
-from counterlens.plots.view import Slice, View, matching
-from counterlens.plots.wording import counted, number
+from counterlens.plots.panel import INK, Caption, Json, Panel, Plot
+from counterlens.plots.view import Selection, View, matching, over_seeds, records
+from counterlens.plots.wording import Row, counted, listed, number, with_interval
 from counterlens.subjects.backend.names import short_name
 
 _GROUPINGS = {
@@ -17,118 +17,122 @@ _GROUPINGS = {
     "length": "string length",
     "max_depth": "greatest depth in the string",
 }
-_BEYOND = {"longer": "length", "deeper": "max_depth", "other": "length"}
-# These tables describe one chosen probe, which the probe size filter must not hide.
-_CHOSEN = ("probe_layers",)
-_PROBE = ("counter", "hook", "probe_layers")
+_BEYOND = {"longer": "position", "deeper": "depth", "other": "length"}
+_PROBE = ("counter", "probe_layers", "model")
 
 
 def breakdown(view: View) -> list[Panel]:
     table = matching(view.table("breakdown"), {"scored_on": "held-out", "by": list(_GROUPINGS)})
     panels = []
-    for part in view.slices(table, *_PROBE, first=("by",)):
-        grouping = _GROUPINGS[part.key["by"]]
-        axis = {"title": {"text": grouping}, "tickformat": ",d"}
-        plot = marks.unit_plot(_curves(part, part.rows), axis, "accuracy")
-        panels.append(part.panel(plot, _where(part), choice=grouping, free=_CHOSEN))
+    for chosen in view.selections(table, "by", *_PROBE):
+        grouping = _GROUPINGS[chosen.key["by"]]
+        axis = marks.whole_number_axis(grouping, chosen.rows["value"])
+        plot = marks.unit_plot(_accuracies(chosen, chosen.rows, grouping), axis, "accuracy")
+        panels.append(Panel(_caption(chosen, choices={"Group by": grouping}), plot))
     return panels
 
 
 def changes(view: View) -> list[Panel]:
     table = matching(view.table("breakdown"), {"scored_on": "held-out", "by": "changed"})
     panels = []
-    for part in view.slices(table, *_PROBE):
-        rows = part.rows.sort_values("value")
-        names = [
-            f"{'changed' if changed else 'unchanged'} ({counted(count, 'row')})"
-            for changed, count in zip(rows["value"], rows["rows"], strict=True)
-        ]
+    for chosen in view.selections(table, *_PROBE):
         # Where every token changes the counter, as in Dyck-1, there is nothing to compare.
-        if len(rows) == 2:
-            axis = marks.named_axis(names, "the counter at this token")
-            plot = marks.unit_plot(_curves(part, rows), axis, "accuracy")
-            panels.append(part.panel(plot, _where(part), free=_CHOSEN))
+        if chosen.rows["value"].nunique() == 2:
+            axis = marks.named_axis(["unchanged", "changed"], "the counter at this token")
+            plot = marks.unit_plot(_accuracies(chosen, chosen.rows, "changed"), axis, "accuracy")
+            panels.append(Panel(_caption(chosen), plot))
     return panels
 
 
 def generalisation(view: View) -> list[Panel]:
-    table = view.table("breakdown")
+    table = matching(view.table("breakdown"), {"scored_on": list(_BEYOND)})
     panels = []
-    beyond = matching(table, {"scored_on": list(_BEYOND)})
-    for part in view.slices(beyond, *_PROBE, first=("scored_on",)):
-        by = _BEYOND[part.key["scored_on"]]
-        outside = matching(part.rows, {"by": by})
-        usual = matching(table, part.key | {"scored_on": "held-out", "by": by})
-        usual = usual[usual["value"] < outside["value"].min()]
-        faint = [trace | {"showlegend": False, "opacity": 0.35} for trace in _curves(part, usual)]
-        axis = {"title": {"text": _GROUPINGS[by]}, "tickformat": ",d"}
-        plot = marks.unit_plot(faint + _curves(part, outside), axis, "accuracy")
-        overall = matching(part.rows, {"by": "all"}).iloc[0]
-        choice = f"{part.key['scored_on']} strings"
-        note = f"probe {number(overall['score'])} and output {number(overall['model_accuracy'])}"
-        panels.append(part.panel(plot, f"{choice}: {note}, {_where(part)}", choice, _CHOSEN))
+    for chosen in view.selections(table, "scored_on", *_PROBE):
+        scored_on, by = chosen.key["scored_on"], _BEYOND[chosen.key["scored_on"]]
+        rows, limits = matching(chosen.rows, {"by": by}), chosen.rows["fit_limit"].dropna()
+        overall = matching(chosen.rows, {"by": "all"})[["score", "model_accuracy"]].mean()
+        note = f"probe {number(overall['score'])}"
+        if pd.notna(overall["model_accuracy"]):
+            note += f" and output {number(overall['model_accuracy'])}"
+        traces, remarks = _accuracies(chosen, rows, _GROUPINGS[by]), []
+        if len(limits):
+            reach = " to ".join(map(str, sorted({limits.min(), limits.max()})))
+            note = f"fitted up to {by} {reach}; beyond it, {note}"
+            traces += _limit(limits.max(), rows["value"])
+        elif scored_on != "other":
+            remarks = ["This result is too old to say where fitting stopped; run it again."]
+        plot = marks.unit_plot(traces, marks.whole_number_axis(by, rows["value"]), "accuracy")
+        caption = _caption(chosen, f"{scored_on} strings: {note}", {"Strings": scored_on})
+        panels.append(Panel(replace(caption, remarks=remarks), plot))
     return panels
 
 
-def _curves(part: Slice, rows: pd.DataFrame) -> list[Spec]:
-    rows = rows.sort_values("value")
-    x = list(rows["value"])
-    details = [
-        marks.hover(f"probe: {number(score)} on {counted(count, 'row')}")
-        for score, count in zip(rows["score"], rows["rows"], strict=True)
-    ]
-    traces = marks.baselines(rows, x, size=4)
+def _limit(limit: int, values: pd.Series) -> list[Json]:
+    """Shade what lies beyond all that was fitted. A balance can lie beyond it below zero too."""
+    traces = []
+    for sign, end, side in ((1, values.max(), "top right"), (-1, values.min(), "top left")):
+        if sign * end > limit:
+            edges = {"x": [sign * (limit + 0.5), end + sign * 0.5], "legendgroup": ""}
+            traces += [
+                marks.band(edges, np.zeros(2), np.ones(2), marks.GREY, 0.12),
+                marks.labels([" never fitted "], edges["x"][:1], [0.55], side),
+            ]
+    return traces
+
+
+def _accuracies(chosen: Selection, rows: pd.DataFrame, grouping: str) -> list[Json]:
+    rows = over_seeds(rows, "value").sort_values("value")
+    x, model = list(rows["value"]), chosen.key["model"]
+    traces = marks.baselines(rows, x)
     if rows["model_accuracy"].notna().any():
-        output = marks.thin("model's output", x, rows["model_accuracy"], INK, symbol="x", size=5)
+        output = marks.series("model's output", x, rows["model_accuracy"], INK, width=1, size=3)
         traces.append(output | {"legendrank": 2})
-    name = f"probe of {part.key['model']}"
-    probe = marks.series(name, x, rows["score"], part.colour, details=details, size=6)
-    return [*traces, probe | {"legendrank": 1}]
+    details = [_details(row, grouping) for row in records(rows)]
+    probe = marks.series(
+        f"probe of {model}", x, rows["score"], chosen.colour, details=details, size=5
+    )
+    return [*traces, *marks.with_spread(probe, rows)]
 
 
-def _where(part: Slice) -> str:
-    return f"at {part.key['hook']}"
+def _details(row: Row, grouping: str) -> str:
+    size = f", on {counted(row['rows'], 'token')}" if row["seeds"] == 1 else ""
+    return marks.hover(
+        f"{grouping} {row['value']}{size}",
+        f"probe: {with_interval(row)}",
+        f"model's output: {number(row['model_accuracy'])}",
+        *marks.baseline_details(row),
+    )
+
+
+def _caption(chosen: Selection, note: str = "", choices: dict[str, str] | None = None) -> Caption:
+    """These tables describe one chosen probe, which the filter of probe sizes must not hide."""
+    hooks = f"at {listed(map(short_name, chosen.rows['hook'].unique()), 'or')}"
+    notes = filter(None, [note, hooks, chosen.seeds_note()])
+    return chosen.caption(", ".join(notes), choices, unfiltered=["probe_layers"])
 
 
 def confusion(view: View) -> list[Panel]:
     panels = []
-    for part in view.slices(view.table("confusion"), *_PROBE, first=("scored_on",)):
-        depths = np.unique(part.rows[["depth", "decoded"]])
-        counts = part.rows.groupby(["depth", "decoded"])["rows"].sum().unstack()
-        counts = counts.reindex(index=depths, columns=depths).astype(float).fillna(0)
-        shares = counts.div(counts.sum(axis=1).clip(lower=1), axis=0)
-        details = pd.DataFrame([[counted(int(n), "row") for n in row] for row in counts.to_numpy()])
-        blank = pd.DataFrame("", index=depths, columns=depths)
-        grid = marks.grid(shares, blank, part.colour, details=details)
+    for chosen in view.selections(view.table("confusion"), "scored_on", *_PROBE):
+        rows = chosen.rows
+        depths = np.unique([rows["depth"], rows["decoded"]])
+        counts = np.zeros((len(depths), len(depths)), dtype=int)
+        places = tuple(np.searchsorted(depths, rows[name]) for name in ("depth", "decoded"))
+        np.add.at(counts, places, rows["rows"])
+        trace = {
+            "type": "heatmap",
+            "z": (counts / counts.sum(axis=1, keepdims=True).clip(min=1)).round(4).tolist(),
+            "customdata": counts.tolist(),
+            "hovertemplate": "%{z:.1%} of this depth: %{customdata:,} tokens<extra></extra>",
+            "coloraxis": "coloraxis",
+        }
+        scale = {"colorscale": [[0, "#f6f8fa"], [0.1, "#c5ccd3"], [1, INK]], "cmin": 0, "cmax": 1}
         plot = Plot(
-            grid.traces,
-            marks.named_axis(list(depths), "decoded depth", most=13),
-            marks.named_axis(list(depths), "true depth", most=13) | {"showgrid": False},
+            [trace],
+            marks.named_axis(list(depths), "decoded depth", most=10) | {"tickangle": 0},
+            marks.named_axis(list(depths), "true depth", most=10) | {"showgrid": False},
+            coloraxis=scale | {"colorbar": {"title": {"text": "share of the true depth"}}},
         )
-        choice = f"{part.key['scored_on']} strings"
-        panels.append(part.panel(plot, f"{choice}, {_where(part)}", choice, _CHOSEN))
+        strings = chosen.key["scored_on"]
+        panels.append(Panel(_caption(chosen, f"{strings} strings", {"Strings": strings}), plot))
     return panels
-
-
-def strings(view: View) -> list[Panel]:
-    table = view.table("examples")
-    if table.empty:
-        return []
-    panels = []
-    for part in view.slices(table.sort_values("rank", kind="stable"), "counter", "string"):
-        rows = part.rows
-        tokens = part.key["string"].split(" ")
-        truth = rows["depth"].iloc[0].split(" ")
-        cells = np.array([truth, *(row.split(" ") for row in rows["decoded"])], dtype=object)
-        wrong = pd.DataFrame(0.8 * (cells != cells[0]))
-        cells[0] = [f"<b>{depth}</b>" for depth in truth]
-        labels = ["true depth", *map(short_name, rows["hook"])]
-        texts = pd.DataFrame(cells, index=labels, columns=tokens, dtype=object)
-        plot = marks.grid(wrong, texts, part.colour, cell_width=18)
-        on_top = plot.xaxis | {"side": "top", "tickfont": {"family": "monospace", "size": 14}}
-        plot = replace(plot, xaxis=on_top, height=plot.height - 25)
-        rank = rows["rank"].iloc[0]
-        shown = ("" if all(len(token) == 1 for token in tokens) else " ").join(tokens)
-        choice = f"{part.key['language']}, counter {part.key['counter']}: {shown}"
-        panels.append((rank, part.panel(plot, "decoded depth; shaded where wrong", choice)))
-    return [panel for _, panel in sorted(panels, key=lambda ranked: ranked[0])]

@@ -1,33 +1,86 @@
-"""The lines, grids and axes that every figure is drawn with."""
+"""The lines, bands and axes that figures are drawn with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from plotly.colors import hex_to_rgb
 
-from counterlens.plots.panel import INK, Plot, Spec
-from counterlens.plots.wording import BASELINES, literal, number
+from counterlens.plots.panel import INK, LETTER, Json, Plot
+from counterlens.plots.view import Selection, groups
+from counterlens.plots.wording import BASELINES, Row, literal, number, twins_score, wrapped
 from counterlens.subjects.backend.names import short_name
 
 GREY = "#737d87"
-# Baselines are grey and dashed; the markers tell them apart where a line has a single point.
+# Baselines are grey and dashed; the markers tell them apart where there is no line.
 _BASELINE_STYLES = {
-    "untrained": ("9px,4px", "square-open"),
-    "token_position": ("4px,3px", "diamond-open"),
+    "untrained": ("7px,4px", "square-open"),
+    "token_position": ("3px,3px", "diamond-open"),
     "majority": ("1px,3px", "triangle-down-open"),
     "control": ("8px,3px,2px,3px", "x-thin-open"),
 }
+_COUNTER_SYMBOLS = ("circle", "diamond", "square", "triangle-up", "triangle-down", "star")
 _MOST_TICKS = 26
+
+
+@dataclass(frozen=True)
+class Line:
+    """One model's counter, among others on the same axes."""
+
+    model: str
+    counter: int
+    label: str
+    colour: str
+    symbol: str
+    shift: float
+    """Sideways, in steps of the axis, so that no point hides another."""
+    rows: pd.DataFrame
+
+    def own(self, traces: Iterable[Json]) -> list[Json]:
+        """Marked, so that the page's filters can leave them out."""
+        tags = {"model": [self.model], "counter": [str(self.counter)]}
+        return [trace | {"meta": tags} for trace in traces]
+
+
+def lines(chosen: Selection) -> Iterator[Line]:
+    found = list(groups(chosen.rows, ["model", "counter"]))
+    several = chosen.rows["counter"].nunique() > 1
+    step = min(0.11, 0.5 / len(found))
+    for place, (key, rows) in enumerate(found):
+        model, counter = key["model"], key["counter"]
+        yield Line(
+            model,
+            counter,
+            " · ".join(filter(None, [model, chosen.view.counter_name(chosen.key | key)])),
+            chosen.view.colours[model],
+            _COUNTER_SYMBOLS[counter % len(_COUNTER_SYMBOLS) if several else 0],
+            step * (place - (len(found) - 1) / 2),
+            rows,
+        )
+
+
+def counter_legend(chosen: Selection) -> list[Json]:
+    counters = chosen.rows["counter"].unique()
+    if not 1 < len(counters) <= len(_COUNTER_SYMBOLS):
+        return []
+    return [
+        legend_entry(
+            chosen.view.counter_name(chosen.key | {"counter": counter}) or "depth",
+            _COUNTER_SYMBOLS[counter % len(_COUNTER_SYMBOLS)],
+        )
+        | {"meta": {"counter": [str(counter)]}, "legendrank": 2}
+        for counter in counters
+    ]
 
 
 def values(column: Iterable[Any]) -> list[float | None]:
     return [None if pd.isna(value) else float(value) for value in column]
 
 
-def hover(*lines: object) -> str:
-    return "<br>".join(map(literal, lines))
+def hover(*texts: str) -> str:
+    return wrapped(texts, 52)
 
 
 def series(
@@ -37,145 +90,146 @@ def series(
     colour: str,
     *,
     details: Sequence[str] | None = None,
+    mode: str = "lines+markers",
     dash: str = "solid",
+    width: float = 2,
     symbol: str = "circle",
     size: int = 7,
-    joined: bool = True,
-    legend: bool = True,
-) -> Spec:
-    heights = values(y)
+) -> Json:
+    """Only a series with `details` answers the pointer, so a baseline never hides a probe."""
     return {
         "type": "scatter",
         "name": literal(name),
+        "legendgroup": literal(name),
+        "showlegend": bool(name),
         "x": values(x),
-        "y": heights,
-        "mode": "lines+markers" if joined else "markers",
-        "line": {"color": colour, "dash": dash, "width": 2.5 if dash == "solid" else 1.5},
+        "y": values(y),
+        "mode": mode,
+        "line": {"color": colour, "dash": dash, "width": width},
         "marker": {"color": colour, "symbol": symbol, "size": size},
-        "hovertext": details or [hover(f"{name}: {number(height)}") for height in heights],
-        "hoverinfo": "text",
         "cliponaxis": False,
-        "showlegend": legend,
+        **({"hovertext": details, "hoverinfo": "text"} if details else {"hoverinfo": "skip"}),
     }
 
 
-def thin(name: str, x: Iterable[Any], y: Iterable[Any], colour: str, **style: Any) -> Spec:
-    """A series that supports the main one."""
-    return series(name, x, y, colour, **style) | {"line": {"color": colour, "width": 1}}
+def labels(texts: Iterable[str], x: Iterable[Any], y: Iterable[Any], side: str) -> Json:
+    words = {"text": list(map(literal, texts)), "textposition": side, "textfont": {"size": 11}}
+    return series("", x, y, INK, mode="text") | words
 
 
-def legend_entry(name: str, colour: str, symbol: str) -> Spec:
-    return series(name, [None], [None], colour, symbol=symbol, size=9, joined=False)
+def legend_entry(name: str, symbol: str, colour: str = INK) -> Json:
+    return series(name, [None], [None], colour, mode="markers", symbol=symbol, size=8)
 
 
-def whiskers(trace: Spec, low: Iterable[float], high: Iterable[float]) -> Spec:
-    middle = np.array(trace["y"], dtype=float)
-    return trace | {
-        "error_y": {
-            "array": values(np.array(values(high), dtype=float) - middle),
-            "arrayminus": values(middle - np.array(values(low), dtype=float)),
-            "color": trace["marker"]["color"],
-            "thickness": 1.3,
-            "width": 3,
-        }
-    }
+def with_spread(trace: Json, rows: pd.DataFrame) -> list[Json]:
+    """A main series from `low` to `high`: a band for a line of seeds, and otherwise whiskers."""
+    trace = trace | {"legendrank": 1}
+    if "low" not in rows:
+        return [trace]
+    colour, middle = trace["marker"]["color"], np.array(trace["y"], dtype=float)
+    low, high = rows["low"].to_numpy(dtype=float), rows["high"].to_numpy(dtype=float)
+    if rows["seeds"].max() > 1 and len(rows) > 1 and "lines" in trace["mode"]:
+        return [band(trace, low, high, colour, 0.25), trace]
+    reach = {"array": values(high - middle), "arrayminus": values(middle - low)}
+    return [trace | {"error_y": reach | {"color": colour, "thickness": 1.2, "width": 0}}]
 
 
-def baseline(column: str, x: Iterable[Any], y: Iterable[Any], name: str = "", **style: Any) -> Spec:
+def band(around: Json, low: np.ndarray, high: np.ndarray, colour: str, opacity: float) -> Json:
+    known = ~np.isnan(low + high)
+    x = np.array(around["x"], dtype=float)[known]
+    outline = series("", [*x, *x[::-1]], [*low[known], *high[known][::-1]], colour, mode="none")
+    fill = {"fill": "toself", "fillcolor": f"rgba{(*hex_to_rgb(colour), opacity)}"}
+    return outline | fill | {"legendgroup": around["legendgroup"]}
+
+
+def baseline(column: str, x: Iterable[Any], y: pd.Series, joined: bool = True) -> Json:
     dash, symbol = _BASELINE_STYLES[column]
-    name = name or BASELINES.get(column, column)
-    style.setdefault("size", 5)
-    return series(name, x, y, GREY, dash=dash, symbol=symbol, **style)
+    name = BASELINES.get(column, "control (random labels)")
+    mode = "lines" if joined and y.count() > 1 else "markers"
+    return series(name, x, y, GREY, mode=mode, dash=dash, width=1.3, symbol=symbol, size=6)
 
 
-def baselines(rows: pd.DataFrame, x: Sequence[Any], **style: Any) -> list[Spec]:
-    measured = (column for column in BASELINES if rows[column].notna().any())
-    return [baseline(column, x, rows[column], **style) for column in measured]
+def baselines(
+    rows: pd.DataFrame, x: Sequence[Any], colour: str = GREY, joined: bool = True
+) -> list[Json]:
+    """The twins' band is one standard deviation each way, in the tint of the model they are of."""
+    traces = []
+    for column in BASELINES:
+        if column not in rows or rows[column].isna().all():
+            continue
+        trace = baseline(column, x, rows[column], joined)
+        if column == "untrained" and "untrained_sd" in rows:
+            mean, spread = (rows[name].to_numpy(dtype=float) for name in (column, "untrained_sd"))
+            low, high = mean - spread, np.minimum(mean + spread, 1)
+            if trace["mode"] == "lines":
+                traces.append(band(trace, low, high, colour, 0.18))
+            else:
+                [trace] = with_spread(trace, rows.assign(low=low, high=high, seeds=1))
+                del trace["legendrank"]
+        traces.append(trace)
+    return traces
 
 
-def named_axis(labels: Sequence[object], title: str = "", most: int = _MOST_TICKS) -> Spec:
-    """An axis with a label at each of 0, 1, 2 and so on, so that points can sit beside them."""
-    ticks = range(0, len(labels), -(-len(labels) // most))
+def baseline_details(row: Row) -> list[str]:
+    return [
+        f"{name}: {twins_score(row) if column == 'untrained' else number(row[column])}"
+        for column, name in BASELINES.items()
+        if pd.notna(row.get(column))
+    ]
+
+
+def named_axis(names: Sequence[object], title: str = "", most: int = _MOST_TICKS) -> Json:
+    """An axis with a name at each of 0, 1, 2 and so on, so that points can sit beside them."""
+    ticks = range(0, len(names), -(-len(names) // most))
     return {
         "title": {"text": literal(title)},
         "tickvals": list(ticks),
-        "ticktext": [literal(labels[tick]) for tick in ticks],
-        "range": [-0.5, len(labels) - 0.5],
+        "ticktext": [literal(names[tick]) for tick in ticks],
+        "range": [-0.5, len(names) - 0.5],
         "autotickangles": [0, -45, -90],
     }
 
 
-def hook_axis(hooks: Iterable[str]) -> Spec:
-    labels = [short_name(hook) for hook in hooks]
-    # Plotly turns labels only once they overlap, and by then they have run together.
-    angle = None if len(labels) <= 7 else -45 if len(labels) <= 15 else -90
-    return named_axis(labels, "hook, in running order") | {"tickangle": angle}
+def whole_number_axis(title: str, numbers: pd.Series) -> Json:
+    every_one = {"dtick": 1} if numbers.max() - numbers.min() <= 6 else {}
+    return {"title": {"text": title}, **every_one}
 
 
-def unit_plot(traces: list[Spec], xaxis: Spec, unit: str, height: int = 320) -> Plot:
+def unit_plot(traces: list[Json], xaxis: Json, unit: str, below: int = 44) -> Plot:
     """A plot whose vertical axis runs from 0 to 1, and further only to show a value out there."""
     heights = [0.0, 1.0, *(y for trace in traces for y in trace["y"] if y is not None)]
-    reach = [min(heights) - 0.02, max(heights) + 0.04]
-    return Plot(traces, xaxis, {"title": {"text": unit}, "range": reach}, height)
+    yaxis = {"title": {"text": unit}, "range": [min(heights) - 0.02, max(heights) + 0.03]}
+    # Bands go beneath all lines, and the models' own lines on top.
+    order = sorted(traces, key=lambda trace: ("fill" not in trace, "hovertext" in trace))
+    return Plot(order, xaxis, yaxis, below=below)
 
 
-def grid(
-    shades: pd.DataFrame,
-    texts: pd.DataFrame,
-    colour: str,
-    *,
-    details: pd.DataFrame | None = None,
-    across: str = "",
-    cell_width: int = 44,
-) -> Plot:
-    """A heat map from white at 0 to `colour` at 1, labelled by the index and columns of `texts`.
+def hook_places(rows: pd.DataFrame) -> dict[str, float]:
+    """Where each hook stands on an axis that keeps every model's running order.
 
-    `texts` and `details` are plotly markup: users' words in them must be `literal` already.
+    The hooks that all models have get a third of the axis at least, so that a small model is not
+    crowded into a corner by Tracr's.
     """
-    rows, columns = texts.shape
-    trace = {
-        "type": "heatmap",
-        "z": np.nan_to_num(shades.to_numpy(dtype=float)).round(4).tolist(),
-        "text": texts.to_numpy(dtype=object, na_value="").tolist(),
-        "texttemplate": "%{text}",
-        "textfont": {"size": 11, "color": INK},
-        "hoverinfo": "skip",
-        "colorscale": [[0, "#f6f8fa"], [1, _tint(colour)]],
-        "zmin": 0,
-        "zmax": 1,
-        "showscale": False,
-        "xgap": 1,
-        "ygap": 1,
-    }
-    if details is not None:
-        trace |= {
-            "hovertext": details.to_numpy(dtype=object, na_value="").tolist(),
-            "hoverinfo": "text",
-        }
-    xaxis = named_axis(list(texts.columns), across, most=columns)
-    xaxis["ticktext"] = ["<br>".join(map(literal, _lines(str(name)))) for name in texts.columns]
-    yaxis = named_axis(list(texts.index), most=rows)
-    return Plot(
-        [trace],
-        xaxis | {"ticklabeloverflow": "allow"},
-        yaxis | {"range": yaxis["range"][::-1], "showgrid": False, "autotickangles": [0]},
-        height=22 * rows + (110 if across else 80),
-        min_width=cell_width * columns + 40 + 6 * max(len(str(label)) for label in texts.index),
-    )
+    order: list[str] = []
+    by_model = rows.groupby("model", sort=False)["hook"].unique()
+    for hooks in by_model:
+        at = len(order)
+        for hook in hooks[::-1]:
+            if hook in order:
+                at = order.index(hook)
+            else:
+                order.insert(at, hook)
+    shared = set(order).intersection(*by_model)
+    wide = max((len(order) - len(shared)) / max(2 * len(shared), 1), 1)
+    widths = np.array([wide if hook in shared else 1 for hook in order])
+    return dict(zip(order, (widths.cumsum() - (widths + 1) / 2).tolist(), strict=True))
 
 
-def _lines(label: str) -> list[str]:
-    """A long column label in two lines, broken at its last underscore or space."""
-    at = max(label.rfind("_"), label.rfind(" ")) + 1
-    return [label[:at], label[at:]] if at and len(label) > 9 else [label]
-
-
-def _tint(colour: str) -> str:
-    """`colour`, made pale enough for dark text to stand out on it."""
-    return "#" + "".join(f"{round(255 - 0.62 * (255 - part)):02x}" for part in hex_to_rgb(colour))
-
-
-def spread(rows: pd.DataFrame, down: str, across: str, cells: Any) -> pd.DataFrame:
-    """`cells`, one for each of `rows`, laid out with both axes in order of first appearance."""
-    table = rows[[down, across]].assign(cell=cells).pivot(index=down, columns=across, values="cell")
-    return table.reindex(index=rows[down].unique(), columns=rows[across].unique())
+def hook_plot(traces: list[Json], places: dict[str, float], unit: str) -> Plot:
+    names, x = [short_name(hook) for hook in places], list(places.values())
+    longest = LETTER * max(map(len, names))
+    # Plotly turns labels only once they overlap, and by then they have run together.
+    angle = 0 if len(names) * longest <= 280 else -45 if len(names) <= 8 else -90
+    axis = named_axis(names, "hook, in running order") | {"tickangle": angle}
+    axis |= {"tickvals": [x[tick] for tick in axis["tickvals"]], "range": [-0.5, x[-1] + 0.5]}
+    return unit_plot(traces, axis, unit, below=44 + int(0.7 * longest if angle else 0))

@@ -1,18 +1,14 @@
-"""A panel is one small plot. The page lays panels out itself; `combine` makes them one Figure."""
+"""A plot, and the panel that gives it a title. The page and `subplots` each lay panels out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import plotly.graph_objects as go
-from plotly.subplots import make_subplots
-
-from counterlens.plots.wording import literal
-
-# Plotly's JSON, unvalidated: a page holds hundreds of panels, and graph objects are slow to build.
-Spec = dict[str, Any]
+# Plotly's JSON, unvalidated: a page holds hundreds of plots, and graph objects are slow to build.
+Json = dict[str, Any]
 
 INK = "#1f2933"
+LETTER = 6.4  # about the width of one, in pixels, as all sizes here are
 _AXIS = {
     "automargin": True,
     "fixedrange": True,
@@ -21,73 +17,69 @@ _AXIS = {
     "zeroline": False,
     "ticks": "",
     "ticklabelstandoff": 3,
-    "title": {"standoff": 8, "font": {"size": 12}},
+    "title": {"standoff": 6, "font": {"size": 12}},
 }
-TEMPLATE: Spec = {
+TEMPLATE: Json = {
     "layout": {
         "font": {"family": "Helvetica, Arial, sans-serif", "size": 12, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "margin": {"l": 10, "r": 10, "t": 20, "b": 10},
+        "margin": {"l": 10, "r": 12, "t": 18, "b": 10},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
-        "legend": {"orientation": "h", "x": 0, "y": 0, "yref": "container", "yanchor": "bottom"},
+        "legend": {
+            **{"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"},
+            **{"yanchor": "bottom", "traceorder": "normal", "font": {"size": 11}, "maxheight": 1},
+        },
+        "coloraxis": {
+            "colorbar": {"thickness": 10, "outlinewidth": 0, "title": {"side": "right"}, "xpad": 4}
+        },
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
     }
 }
-_ROW_GAP = 150  # pixels between rows of a Figure: tick labels, an axis title, the next title
 
 
 @dataclass(frozen=True)
 class Plot:
-    traces: list[Spec]
-    xaxis: Spec
-    yaxis: Spec
-    height: int = 320
-    min_width: int = 0
-    """On a narrower screen the plot scrolls sideways."""
+    traces: list[Json]
+    """Those that share a name share an entry in the legend."""
+    xaxis: Json
+    yaxis: Json
+    height: int = 220
+    """Of the area within the axes."""
+    min_width: int = 300
+    """With its labels. In less room the page scrolls it, and a saved figure is scaled down."""
+    left: int = 48
+    above: int = 0
+    below: int = 44
+    """`left`, `above` and `below` are the room that the labels of the axes need."""
+    coloraxis: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Caption:
+    title: str
+    note: str
+    """What is measured, and any warning that must travel with the picture."""
+    file_stem: str
+    tags: dict[str, list[str]]
+    """For each of the page's filters, the values that the picture shows."""
+    choices: dict[str, str]
+    """For each menu of its section, the entry under which it is shown."""
+    remarks: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Panel:
-    title: str
-    note: str
-    """What is measured, and any warning that must travel with the picture."""
+    caption: Caption
     plot: Plot
-    tags: dict[str, str] = field(default_factory=dict)
-    """The value that this panel has for each of the page's filters."""
-    choice: str = ""
-    """Its entry in the menu of a section that shows one choice at a time."""
-
-    @property
-    def heading(self) -> str:
-        return f"<b>{literal(self.title)}</b><br>{literal(self.note)}"
 
 
-def combine(panels: Sequence[Panel], columns: int = 2) -> go.Figure:
-    columns = min(columns, len(panels))
-    starts = range(0, len(panels), columns)
-    heights = [max(panel.plot.height for panel in panels[at : at + columns]) for at in starts]
-    height = sum(heights) + len(heights) * _ROW_GAP // 2
-    figure = make_subplots(
-        len(heights),
-        columns,
-        subplot_titles=[panel.heading for panel in panels],
-        row_heights=heights,
-        horizontal_spacing=0.14,
-        vertical_spacing=_ROW_GAP / height,
-    )
-    figure.update_annotations(font_size=12, yshift=22)  # above labels on top of a plot
-    in_legend = set()
-    for index, panel in enumerate(panels):
-        cell = {"row": index // columns + 1, "col": index % columns + 1}
-        for trace in panel.plot.traces:
-            if trace.get("showlegend"):
-                name = trace["name"]
-                trace = trace | {"legendgroup": name, "showlegend": name not in in_legend}
-                in_legend.add(name)
-            figure.add_trace(trace, **cell)
-        figure.update_xaxes(panel.plot.xaxis, **cell)
-        figure.update_yaxes(panel.plot.yaxis, **cell)
-    return figure.update_layout(template=TEMPLATE, height=height + 20, margin_t=64)
+def legend_height(traces: Sequence[Json], width: float) -> int:
+    """About what plotly takes. If the entries need several rows, each is as wide as the widest."""
+    names = {trace["name"] for trace in traces if trace.get("showlegend")}
+    widths = [48 + 0.8 * LETTER * len(name) for name in names]
+    if sum(widths) <= width:
+        return 30 if names else 0
+    return 11 + 19 * -(-len(names) // max(int(width // max(widths)), 1))

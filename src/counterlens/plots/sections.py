@@ -1,10 +1,11 @@
 """Which sections the page has, in what order, and how to read each."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from counterlens.plots import causal, comparison, failures, scores, sentences, sweep, tables
-from counterlens.plots.panel import Panel
-from counterlens.plots.view import View, tags
+from counterlens.plots import causal, failures, geometry, listings, paper, scores, strings, sweep
+from counterlens.plots.panel import Caption, Panel, Plot
+from counterlens.plots.view import View
 
 
 @dataclass(frozen=True)
@@ -12,117 +13,139 @@ class Section:
     id: str
     title: str
     guide: str
-    panels: list[Panel]
-    menu: str = ""
-    """The label of the menu that picks among the panels' choices, where there is one."""
-    wide: bool = False
-    limit: int = 6
-    """Panels shown until the reader asks for all."""
-    remarks: list[tuple[dict[str, str], str]] = field(default_factory=list)
-    table: tables.Table | None = None
+    figures: Sequence[tuple[Caption, Plot | strings.Example]]
+    is_open: bool = False
+    listing: listings.Listing | None = None
 
 
 def sections(view: View) -> list[Section]:
-    details = [] if view.summarised else [*_scores(view), *_causes(view), *_failures(view)]
-    return [section for section in (*_paper(view), *_sweep(view), *details) if section.panels]
+    found = [_paper(view), *(_sweep(view) if view.axes else ())]
+    if not view.has_many_settings:
+        found += [*_overview(view), *_verdicts(view), *_failures(view)]
+    return sorted((s for s in found if s.figures), key=lambda section: not section.is_open)
 
 
-def _paper(view: View) -> list[Section]:
-    return [
-        Section(
-            "paper",
-            "Against the paper",
-            "The published protocol probes the padding too and splits rows, as the paper's code "
-            "does, so on the released checkpoints it should meet the paper's figures; the strict "
-            "protocol scores real tokens of unseen strings, and counts only as far as it rises "
-            "above the grey baselines.",
-            comparison.with_paper(view),
-            table=tables.plain("comparison", view.result.comparison, filters=["language"]),
-        )
-    ]
+def _pairs(panels: Iterable[Panel]) -> list[tuple[Caption, Plot]]:
+    return [(panel.caption, panel.plot) for panel in panels]
+
+
+def _paper(view: View) -> Section:
+    return Section(
+        "paper",
+        "Against the paper",
+        "The published protocol probes the padding too and splits rows, as the paper's code does, "
+        "so on the released checkpoints it should meet the paper's figures. The strict protocol "
+        "scores real tokens of held-out strings, and counts only as far as it rises above the grey "
+        "baselines.",
+        _pairs(paper.comparison(view)),
+        is_open=True,
+        listing=listings.as_it_is(view, "comparison", unfiltered=["probe_layers"]),
+    )
 
 
 def _sweep(view: View) -> list[Section]:
     return [
         Section(
             "axes",
-            "Sweep axes",
-            "Each point is one setting of all the axes, averaged over seeds, with whiskers from "
-            "the worst seed to the best and its baselines in grey; a cross marks a model that did "
-            "not learn its task.",
-            sweep.by_axis(view),
-            limit=12,
+            "What each axis changes",
+            "Each point is one setting of all the axes: the mean over its seeds, from the worst to "
+            "the best, with its baselines in grey. Point at one for its name. A cross marks a "
+            "model that did not learn its task.",
+            _pairs(sweep.by_axis(view)),
+            is_open=True,
         ),
         Section(
             "settings",
             "What each setting stores",
-            "The darkest cell of a row is the quantity that is easiest to read linearly under that "
-            "setting; ⚠ marks a setting with a model that did not learn its task.",
-            sweep.targets_by_setting(view),
-            menu="Hook",
-            wide=True,
+            "How well one linear regression reads each quantity. ⚠ marks a setting with a model "
+            "that did not learn its task.",
+            _pairs(sweep.targets_by_setting(view)),
+            is_open=True,
         ),
     ]
 
 
-def _scores(view: View) -> list[Section]:
+def _overview(view: View) -> list[Section]:
+    spread = (
+        "The band around a solid line runs from the worst seed to the best."
+        if view.repeats
+        else "Whiskers are 95% intervals over held-out strings."
+    )
+    sites = " The words above a Tracr line say what it has just written."
     return [
         Section(
             "hooks",
-            "Score by hook",
-            "A counter is readable where the coloured line, with its 95% interval, rises clear of "
-            "the token-and-position and majority baselines, and learned where it clears the "
-            "untrained twin too; “0 mid” is blocks.0.hook_resid_mid"
-            + (
-                ", and rings mark where Tracr writes the counter."
-                if len(view.result.sites)
-                else "."
+            "Where it can be read",
+            "A probe is fitted at each hook, and scored on held-out strings. The counter is "
+            "readable where a solid line rises clear of “token and position”, which needs no "
+            "model. Each model's untrained twins are a dashed line, in a band of its colour that "
+            f"is one standard deviation each way. {spread}{sites * bool(len(view.result.sites))}",
+            _pairs([*scores.by_hook(view), *scores.others_by_hook(view)]),
+            is_open=not view.axes,
+        ),
+        Section(
+            "counter",
+            "The counter itself",
+            "Each point is what one depth adds to the mean activation at one position, along the "
+            "direction that holds most of it; the axis says how much. A thin line joins the points "
+            "of each position. A true counter gives one line for all positions. Depth ÷ position "
+            "gives a fan, steep early in the string and flat late. A model that knows only whether "
+            "depth is above zero gives a step.",
+            _pairs(
+                [
+                    *geometry.where_stored(view, list(geometry.AGAINST)),
+                    *geometry.at_every_hook(view, ["depth"]),
+                ]
             ),
-            scores.by_hook(view),
-            remarks=[(tags(site), text) for site, text in sentences.scalar_balances(view)],
-        ),
-        Section(
-            "counters",
-            "Hook by counter",
-            "Darker cells score higher; ✓ marks those that are readable, and ? cannot tell.",
-            scores.by_counter(view),
-        ),
-        Section(
-            "sizes",
-            "Score by probe size",
-            "A score that climbs with the probe's size is there in a form that is not linear; the "
-            "control is the same probe on random labels, and selectivity is the score less the "
-            "control.",
-            scores.by_size(view),
-        ),
-        Section(
-            "targets",
-            "What is stored",
-            "Read along a row for the quantity that a hook holds most linearly, and compare it "
-            "with the last row, which needs no model at all.",
-            scores.by_target(view),
+            is_open=not view.axes,
         ),
     ]
 
 
-def _causes(view: View) -> list[Section]:
+def _verdicts(view: View) -> list[Section]:
     return [
+        Section(
+            "curves",
+            "Is it learned?",
+            "Given enough strings, a probe finds almost any count in a wide random network. A "
+            "counter that is really there needs few. So the verdict compares the model's errors "
+            "with its twins' on the two smallest samples, and can be yes though the twins catch "
+            "up later. Each line ends where more strings stop helping.",
+            _pairs(scores.by_strings(view)),
+        ),
         Section(
             "effects",
             "Is it used?",
-            "A marker is filled where an edit changes the output clearly more than random edits of "
-            "its size (the grey dash) and spares the other counters, and faint where that test "
-            "cannot tell, however large its effect.",
-            causal.effects(view),
-            menu="Edit",
+            "The counter is edited at one hook. The effect of steer and swap is how closely the "
+            "output follows, compared with a real change of the counter: 1 is exactly, and 0 not "
+            "at all. The effect of erase is the share of the behaviour that is lost. The placebo "
+            "is a random edit of the same size.",
+            _pairs(causal.effects(view)),
+        ),
+        Section(
+            "targets",
+            "In what form is it stored?",
+            "How well one linear regression, the same at every position, reads each quantity. "
+            "✓ marks the most exact form of the counter that a hook holds. Compare each column "
+            "with its last row, which needs no model.",
+            _pairs(scores.by_target(view)),
+        ),
+        Section(
+            "sizes",
+            "Do larger probes read more?",
+            "A score that climbs with the probe's size is there in a form that is not linear. The "
+            "control is the same probe on random labels, and selectivity is the score less the "
+            "control.",
+            _pairs(scores.by_size(view)),
         ),
         Section(
             "heads",
-            "How it is updated",
-            "For each head: its share of the counter's direction, how uniform its attention is, "
-            "what the probe and the output lose when it is mean-ablated, and what each symbol adds "
-            "through it.",
-            causal.heads(view),
+            "Which heads count?",
+            "“Writes” is a head's share of the counter's direction, and “adds” the depth that one "
+            "symbol adds through it. “How even” is 1 for uniform attention. A drop is what is lost "
+            "when the head is replaced by its mean, or when a bracket is hidden from it; – is a "
+            "head that was not tested.",
+            _pairs(causal.heads(view)),
         ),
     ]
 
@@ -130,43 +153,39 @@ def _causes(view: View) -> list[Section]:
 def _failures(view: View) -> list[Section]:
     return [
         Section(
+            "strings",
+            "String explorer",
+            "Held-out strings, worst first. Read down a column for the depth after that token, as "
+            "a probe decodes it at each hook. Mistakes are boxed. Rows for heads show where the "
+            "chosen token attends, darkest where it attends most: choose another by clicking it.",
+            list(strings.examples(view)),
+        ),
+        Section(
             "breakdown",
-            "Where it fails",
-            "Accuracy falls where the probe fails; if the model's output stays right there, the "
-            "model knows something that the probe misses, or needs less than the exact depth.",
-            failures.breakdown(view),
-            menu="Group by",
+            "Where does the probe fail?",
+            "If the model's output stays right where the probe fails, the model knows something "
+            "that the probe misses, or needs less than the exact depth.",
+            _pairs(failures.breakdown(view)),
         ),
         Section(
             "changes",
-            "Changed or unchanged",
+            "Is it harder to read just after a change?",
             "If rare updates are what makes a counter easy to read, the probe's lead over its "
-            "baselines shrinks on the rows where the token has just changed that counter.",
-            failures.changes(view),
+            "baselines shrinks where the token has just changed that counter.",
+            _pairs(failures.changes(view)),
         ),
         Section(
             "beyond",
-            "Longer and deeper strings",
-            "Full lines are strings beyond those that the probe was fitted on, and faint ones the "
-            "usual held-out strings; the model's output can hold where the probe drops, since it "
-            "may need less than the exact depth.",
-            failures.generalisation(view),
-            menu="Scored on",
+            "Does it hold on longer and deeper strings?",
+            "The probe is fitted on strings up to a limit, and scored on strings that go past it. "
+            "A classifier cannot name a depth that it was never fitted on, so it scores 0 there "
+            "whatever the model holds: past a limit of depth, read the model's output instead.",
+            _pairs(failures.generalisation(view)),
         ),
         Section(
             "confusion",
-            "Confusion",
+            "Which depths are confused?",
             "Each row shows how one true depth was decoded, so a perfect probe is a dark diagonal.",
-            failures.confusion(view),
-            menu="Scored on",
-        ),
-        Section(
-            "strings",
-            "String explorer",
-            "Pick a held-out string, worst first, and read down a column to see the depth after "
-            "that token as decoded at each hook; shaded cells are wrong.",
-            failures.strings(view),
-            menu="String",
-            wide=True,
+            _pairs(failures.confusion(view)),
         ),
     ]

@@ -1,108 +1,104 @@
-"""Panels that summarise a sweep: models that differ only in their seed make one setting."""
+"""Panels that compare the settings of a sweep, each as the mean over its seeds."""
 
 import numpy as np
 import pandas as pd
 
-from counterlens.plots import marks
-from counterlens.plots.panel import INK, Panel, Spec
-from counterlens.plots.view import Slice, View, groups
-from counterlens.plots.wording import BASELINES, UNITS, counted, number, setting
+from counterlens.plots import heat_map, marks
+from counterlens.plots.panel import INK, Json, Panel
+from counterlens.plots.view import Selection, View, groups, over_seeds
+from counterlens.plots.wording import UNITS, Row, axis_value, number, target_name, with_interval
+from counterlens.subjects.backend.names import short_name
 
-_BAND = 0.7  # the share of an axis step over which the settings of one value are spread
-
-
-def setting_axes(view: View) -> list[str]:
-    return [axis for axis in view.axes if axis != "seed"]
+_SPREAD = 0.7  # the share of an axis step over which the settings of one value are laid out
 
 
-def setting_name(view: View, key: dict) -> str:
-    words = [setting(axis, key[axis]) for axis in setting_axes(view)]
-    return ", ".join(words if words and len(view.colours) == 1 else [key["model"], *words])
+def setting_name(view: View, row: Row) -> str:
+    words = view.axis_values({axis: row[axis] for axis in view.axes})
+    return ", ".join(words if words and len(view.colours) == 1 else [row["model"], *words])
 
 
 def by_axis(view: View) -> list[Panel]:
-    if not view.result.axes:
+    """Seeds are no axis: with no other, each model is one point."""
+    if not (view.axes or view.repeats):
         return []
-    table = view.headlines
-    table = table.assign(short=[view.falls_short(row) for row in table.to_dict("records")])
+    table = view.verdicts
+    records = table.to_dict("records")
+    table = table.assign(
+        short=[view.falls_short(row) for row in records],
+        setting=[setting_name(view, row) for row in records],
+    )
     panels = []
     for key, rows in groups(table, ["protocol", "language", "counter", "target", "kind"]):
-        for axis in setting_axes(view) or ["seed"]:
-            labels = rows[axis].drop_duplicates()
-            if pd.api.types.is_numeric_dtype(labels):
-                labels = labels.sort_values()
-            placed = rows.assign(place=pd.Index(labels).get_indexer(rows[axis]))
-            names = ["default" if pd.isna(label) else label for label in labels]
-            xaxis = marks.named_axis(names, axis, most=13)
-            plot = marks.unit_plot(_spread(view, placed), xaxis, UNITS[key["kind"]], height=340)
-            note = f"by {axis}, at each model's best hook"
-            panels.append(Slice(view, key, rows).panel(plot, note, free=("target",)))
+        for axis in view.axes or ["model"]:
+            levels = rows[axis].drop_duplicates()
+            is_ordered = pd.api.types.is_any_real_numeric_dtype(levels)
+            levels = levels.sort_values() if is_ordered else levels
+            placed = rows.assign(place=pd.Index(levels).get_indexer(rows[axis]))
+            xaxis = marks.named_axis(list(map(axis_value, levels)), axis, most=13)
+            plot = marks.unit_plot(_settings(view, placed, is_ordered), xaxis, UNITS[key["kind"]])
+            chosen = Selection(view, key | {"axis": axis}, rows)
+            note = f"by {axis}, at each model's best hook {chosen.seeds_note()}".strip()
+            panels.append(
+                Panel(chosen.caption(note, unfiltered=[*view.axes, "probe_layers"]), plot)
+            )
     return panels
 
 
-def _spread(view: View, rows: pd.DataFrame) -> list[Spec]:
-    """A point for each setting: the mean over its seeds, with whiskers from least to greatest."""
-    points, failures = [], []
-    for _, at_value in groups(rows.sort_values("place", kind="stable"), ["place"]):
-        settings = list(groups(at_value, [*setting_axes(view), "model"]))
-        offsets = _BAND * ((np.arange(len(settings)) + 0.5) / len(settings) - 0.5)
-        for offset, (key, seeds) in zip(offsets, settings, strict=True):
-            x, scores = seeds["place"].iloc[0] + offset, seeds["score"]
-            details = marks.hover(
-                setting_name(view, key),
-                f"mean of {counted(len(seeds), 'seed')}: {number(scores.mean())}",
-                f"from {number(scores.min())} to {number(scores.max())}",
-            )
-            point = {"model": key["model"], "x": x, "low": scores.min(), "high": scores.max()}
-            points.append(point | dict(seeds[["score", *BASELINES]].mean()) | {"details": details})
-            failures += [(x, score) for score in scores[seeds["short"]]]
-    table = pd.DataFrame(points)
-    alone = len(table) == rows["place"].nunique()  # one setting a value makes a curve
-    traces = marks.baselines(table, list(table["x"]), joined=alone)
-    if alone and table["model"].nunique() > 1:  # as snapshots are, each named for its step
-        table["model"] = "probe"
-    for key, own in groups(table, ["model"]):
-        name, colour = key["model"], view.colours.get(key["model"], INK)
-        texts = list(own["details"])
-        trace = marks.series(name, own["x"], own["score"], colour, details=texts, joined=alone)
-        traces.append(marks.whiskers(trace, own["low"], own["high"]) | {"legendrank": 1})
-    if failures:
-        x, y = zip(*failures, strict=True)
-        name = "a model that falls short"
-        traces.append(marks.series(name, x, y, INK, symbol="x-thin-open", size=9, joined=False))
+def _settings(view: View, rows: pd.DataFrame, is_ordered: bool) -> list[Json]:
+    """A point for each setting. They make a line where each stands alone on a numeric axis."""
+    points = over_seeds(rows, "setting").infer_objects().sort_values("place", kind="stable")
+    together = points.groupby("place")["place"]
+    offsets = (together.cumcount() + 0.5) / together.transform("size") - 0.5
+    points["x"] = points["place"] + _SPREAD * offsets
+    joined = is_ordered and points["place"].is_unique
+    if joined and points["model"].nunique() > 1:  # as snapshots are, each named for its step
+        points["model"] = "probe"
+    traces = marks.baselines(points, list(points["x"]), joined=joined)
+    for key, own in groups(points, ["model"]):
+        details = [
+            marks.hover(row["setting"], with_interval(row), *marks.baseline_details(row))
+            for row in own.to_dict("records")
+        ]
+        colour, mode = view.colours.get(key["model"], INK), "lines+markers" if joined else "markers"
+        trace = marks.series(
+            key["model"], own["x"], own["score"], colour, details=details, mode=mode
+        )
+        traces += marks.with_spread(trace, own)
+    if len(short := rows[rows["short"]]):
+        x = short["setting"].map(points.set_index("setting")["x"])
+        style = {"mode": "markers", "symbol": "x-thin-open", "size": 9}
+        traces.append(marks.series("falls short", x, short["score"], INK, **style))
     return traces
 
 
 def targets_by_setting(view: View) -> list[Panel]:
     table = view.table("scores").dropna(subset="r2")
-    if not view.result.axes or table["target"].nunique() < 2:
+    if not (view.axes or view.repeats) or table["target"].nunique() < 2:
         return []
+    # r2 is the same for every kind and size of probe.
+    table = table.drop_duplicates([*view.result.model_key, "protocol", "hook", "counter", "target"])
     panels = []
     # A hook at a time: a classifier's best hook is not its regression's, and would bias the ranks.
     last_hook_first = table.iloc[np.argsort(-pd.factorize(table["hook"])[0], kind="stable")]
     for key, rows in groups(last_hook_first, ["hook", "protocol", "language", "counter"]):
-        cells = pd.DataFrame(
-            cell
-            for own, seeds in groups(rows, [*setting_axes(view), "model"])
-            for cell in _target_cells(view, own | {"language": key["language"]}, seeds)
+        by_setting = rows.groupby([*view.axes, "model", "target"], sort=False, dropna=False)
+        cells = by_setting["r2"].agg(["mean", "std"]).reset_index()
+        records = cells.assign(language=key["language"]).to_dict("records")
+        cells["setting"] = [
+            "⚠ " * view.falls_short(row) + setting_name(view, row) for row in records
+        ]
+        written = [
+            number(row["mean"], 2) + ("" if pd.isna(row["std"]) else f" ± {number(row['std'], 2)}")
+            for row in records
+        ]
+        shades, texts = (
+            heat_map.pivoted(cells, "setting", "target", own) for own in (cells["mean"], written)
         )
-        shades, texts, details = (
-            marks.spread(cells, "setting", "target", cells[name])
-            for name in ("mean", "text", "details")
-        )
-        colour = view.colours[rows["model"].iloc[0]]
-        plot = marks.grid(shades, texts, colour, details=details, cell_width=64)
-        note = f"R² at {key['hook']}, mean over seeds ± half their range"
-        panels.append(Slice(view, key, rows).panel(plot, note, choice=key["hook"]))
+        texts.columns = [target_name(target).replace("_", " ") for target in texts]
+        plot = heat_map.heat_map(shades, texts, view.colours[rows["model"].iloc[0]])
+        chosen, hook = Selection(view, key, rows), short_name(key["hook"])
+        seeds = chosen.seeds_note()
+        note = f"R² at {hook}" + (f", mean ± standard deviation {seeds}" if seeds else "")
+        unfiltered = [*view.axes, "model", "target", "probe_layers"]
+        panels.append(Panel(chosen.caption(note, {"Hook": hook}, unfiltered=unfiltered), plot))
     return panels
-
-
-def _target_cells(view: View, key: dict, rows: pd.DataFrame) -> list[dict]:
-    name = ("⚠ " if view.falls_short(key) else "") + setting_name(view, key)
-    cells = []
-    for which, own in groups(rows, ["target"]):
-        r2 = own.drop_duplicates("seed")["r2"]  # the same for every kind and size of probe
-        text = f"{number(r2.mean(), 2)} ±{number((r2.max() - r2.min()) / 2, 2)}"
-        details = marks.hover(f"{counted(len(r2), 'seed')}: {', '.join(map(number, r2))}")
-        cells.append(which | {"setting": name, "mean": r2.mean(), "text": text, "details": details})
-    return cells

@@ -1,6 +1,6 @@
 """What an analysis found: tables, the probes behind them, and how they were made."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from counterlens.options import plain
 from counterlens.results import store
 from counterlens.results.lens import KeptLens, Lens, find_lens
 from counterlens.results.ownership import labelled_as_in
+from counterlens.results.summary import summarise
 from counterlens.results.tables import COLUMN_FAMILIES, PROBE_KEY, SCHEMAS, WHOLE, stack, table
 from counterlens.results.verdicts import verdict_table
 
@@ -55,6 +56,23 @@ class Result:
         """A row for each model, counter and target: is it readable, learned and used, and in what
         form is it stored? An empty verdict means that the test cannot tell, and has a `reason`."""
         return verdict_table(self.scores, self.effects, self.models, self.model_key)
+
+    def summary(
+        self, *, over: str | Sequence[str] | None = None, digits: int | None = 3
+    ) -> pd.DataFrame:
+        """The verdicts over seeds, ready for `to_latex` and `to_markdown`.
+
+        Args:
+            over: The axes to average over: `seed` and `run` by default. Give "model" where each
+                seed has a name of its own.
+            digits: The decimals of each "mean ± standard deviation". None gives numbers instead,
+                with each deviation in a column of its own.
+
+        Returns:
+            A row for each setting, counter and target, with `n` models behind it: their scores,
+            each at its own best hook, and how many got each verdict, as in "yes (2), no (1)".
+        """
+        return summarise(self.verdicts, self.model_key, over, digits)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -4,9 +4,16 @@ import pandas as pd
 
 from counterlens.plots import heat_map, marks
 from counterlens.plots.panel import Json, Panel
-from counterlens.plots.scores import AS_IN_VERDICTS
 from counterlens.plots.view import Selection, View, groups, over_seeds, records
-from counterlens.plots.wording import Row, counted, listed, number, target_name, with_interval
+from counterlens.plots.wording import (
+    AS_IN_VERDICTS,
+    Row,
+    counted,
+    listed,
+    number,
+    target_name,
+    with_interval,
+)
 from counterlens.results.summary import CANNOT_TELL
 from counterlens.subjects.backend.names import short_name
 
@@ -29,6 +36,8 @@ def effects(view: View) -> list[Panel]:
     table = table.sort_values("target", key=lambda names: ~names.isin(asked), kind="stable")
     panels = []
     for chosen in view.selections(table, "target", "method"):
+        if chosen.rows["effect"].isna().all():
+            continue  # no edit could be made, and the verdict says why
         hooks, target = marks.hook_places(chosen.rows), chosen.key["target"]
         traces = [trace for line in marks.lines(chosen) for trace in line.own(_edits(line, hooks))]
         traces += [
@@ -51,7 +60,7 @@ def effects(view: View) -> list[Panel]:
 def _edits(line: marks.Line, hooks: dict[str, float]) -> list[Json]:
     edits = over_seeds(line.rows, "hook", "effect")
     edits = edits.assign(x=[hooks[hook] + 1.5 * line.shift for hook in edits["hook"]])
-    dashes = {"mode": "markers", "symbol": "line-ew-open"}
+    dashes: Json = {"mode": "markers", "symbol": "line-ew-open"}
     traces = [
         marks.series(line.model, edits["x"], edits["effect"], line.colour, mode="lines", width=1)
         | {"legendrank": 1},
@@ -130,4 +139,4 @@ def _own_symbols(heads: pd.DataFrame) -> pd.DataFrame:
     own = adds.columns.isin(sizes[sizes >= _OWN_SYMBOL * sizes.max()].nlargest(_MOST_SYMBOLS).index)
     if own.all():
         return adds
-    return adds.loc[:, own].assign(**{"others, at most": adds.loc[:, ~own].abs().max(axis=1)})
+    return adds.loc[:, own].assign(**{"others (most)": adds.loc[:, ~own].abs().max(axis=1)})

@@ -61,9 +61,12 @@ def _render(figure: go.Figure, options: dict[str, object]) -> bytes:
             'saving a figure needs the figures extra: run pip install ".[figures]" in the '
             "counterlens folder"
         ) from None
+    # By default Kaleido fetches MathJax from the network, and gives a PDF margins that cut off the
+    # foot of a wide figure.
+    page = kaleido.PageGenerator(mathjax=False)
+    page.header += "<style>@page { margin: 0 } img { display: block }</style>"
     try:
-        # Plotly's own write_image would fetch MathJax from the network.
-        return kaleido.calc_fig_sync(figure, opts=options, kopts={"mathjax": False})
+        return kaleido.calc_fig_sync(figure, opts=options, kopts={"page_generator": page})
     except ChromeNotFoundError:
         raise InputError(
             "saving a figure needs Chrome or Chromium: install one, or run plotly_get_chrome"

@@ -8,7 +8,7 @@ import pandas as pd
 from counterlens.plots import marks
 from counterlens.plots.panel import INK, Caption, Json, Panel, Plot
 from counterlens.plots.view import Selection, View, matching, over_seeds, records
-from counterlens.plots.wording import Row, counted, listed, number, with_interval
+from counterlens.plots.wording import BASELINES, Row, counted, listed, number, with_interval
 from counterlens.subjects.backend.names import short_name
 
 _GROUPINGS = {
@@ -18,6 +18,8 @@ _GROUPINGS = {
     "max_depth": "greatest depth in the string",
 }
 _BEYOND = {"longer": "position", "deeper": "depth", "other": "length"}
+_SHARES = ("score", "model_accuracy", *BASELINES)
+_MOST_POINTS = 30
 _PROBE = ("counter", "probe_layers", "model")
 
 
@@ -57,12 +59,12 @@ def generalisation(view: View) -> list[Panel]:
         traces, remarks = _accuracies(chosen, rows, _GROUPINGS[by]), []
         if len(limits):
             reach = " to ".join(map(str, sorted({limits.min(), limits.max()})))
-            note = f"fitted up to {by} {reach}; beyond it, {note}"
+            note = f"fitted up to {by} {reach}; beyond it {note}"
             traces += _limit(limits.max(), rows["value"])
         elif scored_on != "other":
             remarks = ["This result is too old to say where fitting stopped; run it again."]
         plot = marks.unit_plot(traces, marks.whole_number_axis(by, rows["value"]), "accuracy")
-        caption = _caption(chosen, f"{scored_on} strings: {note}", {"Strings": scored_on})
+        caption = _caption(chosen, f"{scored_on} strings, {note}", {"Strings": scored_on})
         panels.append(Panel(replace(caption, remarks=remarks), plot))
     return panels
 
@@ -81,7 +83,7 @@ def _limit(limit: int, values: pd.Series) -> list[Json]:
 
 
 def _accuracies(chosen: Selection, rows: pd.DataFrame, grouping: str) -> list[Json]:
-    rows = over_seeds(rows, "value").sort_values("value")
+    rows = over_seeds(_in_stretches(rows, chosen.view.repeats), "value").sort_values("value")
     x, model = list(rows["value"]), chosen.key["model"]
     traces = marks.baselines(rows, x)
     if rows["model_accuracy"].notna().any():
@@ -94,10 +96,31 @@ def _accuracies(chosen: Selection, rows: pd.DataFrame, grouping: str) -> list[Js
     return [*traces, *marks.with_spread(probe, rows)]
 
 
+def _in_stretches(rows: pd.DataFrame, repeats: list[str]) -> pd.DataFrame:
+    """Many values are taken a few at a time, and never across the fitted limit. A stretch has an
+    even length, since odd and even positions can differ more than near and far ones."""
+    values = rows["value"].to_numpy()
+    if len(np.unique(values)) <= _MOST_POINTS:
+        return rows.assign(span=values)
+    length = 2 * -(-np.ptp(values) // (2 * _MOST_POINTS))
+    edge = 0 if pd.isna(limit := rows["fit_limit"].max()) else limit
+    starts = values - (values - edge - 1) % length
+    shares, sizes = rows[list(_SHARES)], rows["rows"]
+    groups = [*(rows[axis] for axis in repeats), pd.Series(starts, rows.index)]
+    right, total = (
+        part.mul(sizes, axis=0).assign(rows=sizes).groupby(groups, dropna=False).sum()
+        for part in (shares, shares.notna())
+    )
+    starts = total.index.get_level_values(-1).to_numpy()
+    first, last = starts.clip(min=values.min()), (starts + length - 1).clip(max=values.max())
+    spans = [f"{low} to {high}" for low, high in zip(first, last, strict=True)]
+    return (right / total).assign(value=(first + last) / 2, span=spans, rows=total["rows"])
+
+
 def _details(row: Row, grouping: str) -> str:
     size = f", on {counted(row['rows'], 'token')}" if row["seeds"] == 1 else ""
     return marks.hover(
-        f"{grouping} {row['value']}{size}",
+        f"{grouping} {row['span']}{size}",
         f"probe: {with_interval(row)}",
         f"model's output: {number(row['model_accuracy'])}",
         *marks.baseline_details(row),
@@ -125,6 +148,9 @@ def confusion(view: View) -> list[Panel]:
             "customdata": counts.tolist(),
             "hovertemplate": "%{z:.1%} of this depth: %{customdata:,} tokens<extra></extra>",
             "coloraxis": "coloraxis",
+            # With gaps, plotly draws each cell at full size, and no PDF viewer blurs them.
+            "xgap": 0.5,
+            "ygap": 0.5,
         }
         scale = {"colorscale": [[0, "#f6f8fa"], [0.1, "#c5ccd3"], [1, INK]], "cmin": 0, "cmax": 1}
         plot = Plot(

@@ -4,7 +4,7 @@ import pandas as pd
 
 from counterlens.plots import evidence
 from counterlens.plots.headline import verdicts_in_words
-from counterlens.plots.listings import Entry, Listing
+from counterlens.plots.listings import Entry, Listing, ListingRow
 from counterlens.plots.sweep import setting_name
 from counterlens.plots.view import View, groups, matching
 from counterlens.plots.wording import (
@@ -19,10 +19,9 @@ from counterlens.plots.wording import (
     probe_name,
     target_name,
     twins_score,
-    with_interval,
 )
 from counterlens.results.summary import CANNOT_TELL, verdict_word
-from counterlens.results.verdicts import VERDICTS, best_probe
+from counterlens.results.verdicts import FORMS, VERDICTS, best_probe
 from counterlens.subjects.backend.names import short_name
 
 _COLUMNS = {
@@ -32,6 +31,7 @@ _COLUMNS = {
     "Used": "Does the output follow when it is edited?",
     "Recognition": "Strings that the model gets wholly right",
 }
+_NO_FORM = "Cannot tell in what form."
 _FALLS_SHORT = "falls short"
 
 
@@ -49,8 +49,12 @@ def findings(view: View) -> Listing:
             _verdict(row["used"], _used(view, row)),
             _recognition(view, row),
         ]
-        rows.append((view.tags(chosen.key), entries))
+        rows.append(ListingRow(view.tags(chosen.key), entries, _reasons(chosen.rows)))
     return Listing("verdicts", {"Model": ""} | _COLUMNS, rows)
+
+
+def _reasons(verdicts: pd.DataFrame) -> list[str]:
+    return list(verdicts["reason"].dropna().unique())
 
 
 def _name(view: View, name: str, about: list[str], row: Row) -> Entry:
@@ -70,20 +74,20 @@ def _is(verdict: bool | None, wanted: bool) -> bool:
 
 
 def _finding(view: View, row: Row) -> Entry:
-    reason = [row["reason"]] if pd.notna(row["reason"]) else []
-    if pd.isna(row["stored_as"]):
+    if row["target"] not in FORMS:
         words = verdicts_in_words(row)
-        return Entry(f"{words[0].upper()}{words[1:]}.", "finding", reason)
+        return Entry(f"{words[0].upper()}{words[1:]}.", "finding")
+    if pd.isna(form := row["stored_as"]):
+        return Entry(_NO_FORM, "finding")
     hook = evidence.stored_at(view, row)
-    lines = view.about("scores", row | {"hook": hook}, "counter", "protocol", "hook")
-    r2 = lines.groupby("target")["r2"].first().dropna()
-    form = "depth" if row["stored_as"] == "other" else row["stored_as"]
+    there = view.about("scores", row | {"hook": hook}, "counter", "protocol", "hook")
+    r2 = there.groupby("target")["r2"].first().dropna()
     below = [f"R² {number(r2[form], 2)} at {short_name(hook)}"] if form in r2 else []
-    if row["stored_as"] == "other":
-        below = [f"as a straight line, only {text}" for text in below]
-    elif form != "depth" and "depth" in r2:
-        below.append(f"{number(r2['depth'], 2)} for depth itself")
-    return Entry(f"Stores {STORED[row['stored_as']]}.", "finding", below + reason)
+    # Beside it goes the form that a reader would ask about next.
+    rival = "depth_per_position" if form == "depth" else "depth"
+    if rival in r2 and (form != "depth" or r2[rival] > r2[form] + 0.005):
+        below.append(f"R² {number(r2[rival], 2)} for {STORED[rival]}")
+    return Entry(f"Stores {STORED[form]}.", "finding", below)
 
 
 def _readable(view: View, row: Row) -> list[str]:
@@ -105,32 +109,35 @@ def _learned(view: View, row: Row) -> list[str]:
     probe = evidence.learned_at(view, row)
     if pd.isna(probe["untrained"]):
         return []
-    below = []
+    below, in_full = [], ""
     if (probe["hook"], probe["probe_layers"]) != (row["hook"], row["probe_layers"]):
         size = f", {probe_name(probe['probe_layers'])}"
         size *= probe["probe_layers"] != row["probe_layers"]
         below.append(f"at {short_name(probe['hook'])}{size}, not where it reads best")
-    curve = evidence.learning_curve(view, probe).dropna(subset="untrained")
-    for first in curve.head(1).to_dict("records"):
+    if len(curve := evidence.learning_curve(view, probe)) > 1:
+        first, in_full = curve.iloc[0], "in full: "
         few = counted(first["fitted_strings"], "string")
         below.append(f"on {few}: {number(first['score'])}, twins {number(first['untrained'])}")
     twins = "one twin" if _is(probe["twins"] == 1, True) else "twins"
-    return [*below, f"in full: {number(probe['score'])}, {twins} {twins_score(probe)}"]
+    return [*below, f"{in_full}{number(probe['score'])}, {twins} {twins_score(probe)}"]
 
 
 def _used(view: View, row: Row) -> list[str]:
-    edits = view.about("effects", row, "counter")
-    own = matching(edits, {"target": row["target"]}).dropna(subset="effect")
-    # Only edits that gave this verdict are evidence for it.
-    own = own.iloc[:0] if pd.isna(row["used"]) else matching(own, {"used": row["used"]})
-    below = []
-    for edit in own.nlargest(1, "effect").to_dict("records"):
-        others = own["hook"].nunique() - 1 if row["used"] else 0
-        more = f" and {others} more" if others else ""
-        below += [
+    edits, below = view.about("effects", row, "counter"), []
+    if pd.notna(row["used"]):
+        # Only edits that gave this verdict are evidence for it.
+        own = matching(edits, {"target": row["target"], "used": row["used"]})
+        edit = own.sort_values("effect", ascending=False, kind="stable").iloc[0]
+        others = own["hook"].nunique() - 1
+        where = f"at {short_name(edit['hook'])}"
+        if others:
+            where = f"{where} and {others} more" if row["used"] else f"at most, {where}"
+        below = [
             f"effect {number(edit['effect'], 2)}, placebo {number(edit['placebo'], 2)}",
-            f"at {short_name(edit['hook'])}{more}",
+            where + ("" if edit["method"] == "steer" else f", by {edit['method']}"),
         ]
+        if pd.isna(edit["effect"]):  # the verdict was clear before any edit
+            below = _reasons(own)
     zero_test = matching(edits, {"target": "nonzero", "used": True})
     if row["target"] == "depth" and not _is(row["used"], True) and len(zero_test):
         below.append("It does use whether depth is above zero.")
@@ -155,20 +162,20 @@ def _recognition(view: View, row: Row) -> Entry:
     return Entry(first, "rate", [basis, *map(" ".join, others)], warnings)
 
 
-def _by_setting(view: View) -> list[tuple[dict[str, list[str]], list[Entry]]]:
+def _by_setting(view: View) -> list[ListingRow]:
     """A row for each setting, counter and target, whose verdicts count seeds."""
     rows = []
     for chosen in view.selections(view.verdicts, "model", "counter", "target", "kind"):
         key, seeds = chosen.key, chosen.rows
-        scores = {"score": seeds["score"].mean(), "low": seeds["score"].min()}
-        scores |= {"high": seeds["score"].max()}
-        mean = with_interval(scores) if len(seeds) > 1 else number(scores["score"])
+        means, scores = seeds[["score", "token_position", "untrained"]].mean(), seeds["score"]
+        spread = [f"from {number(scores.min())} to {number(scores.max())}"] * (len(seeds) > 1)
         below = {
             "readable": [
-                f"{UNITS[key['kind']]} {mean}",
-                f"token and position {number(seeds['token_position'].mean())}",
+                f"{UNITS[key['kind']]} {number(means['score'])}",
+                *spread,
+                f"token and position {number(means['token_position'])}",
             ],
-            "learned": [f"twins {number(seeds['untrained'].mean())}"],
+            "learned": [f"{number(means['score'])}, twins {number(means['untrained'])}"],
         }
         about = view.describe({"language": key["language"], "counter": key["counter"]})
         entries = [
@@ -177,7 +184,7 @@ def _by_setting(view: View) -> list[tuple[dict[str, list[str]], list[Entry]]]:
             *(_count_of_seeds(seeds[name], below.get(name, [])) for name in VERDICTS),
             _recognition_of_seeds(view, seeds),
         ]
-        rows.append((view.tags(key), entries))
+        rows.append(ListingRow(view.tags(key), entries, _reasons(seeds)))
     return rows
 
 
@@ -187,8 +194,8 @@ def _forms_of_seeds(seeds: pd.DataFrame) -> Entry:
         + ("" if len(own) == len(seeds) else f" in {len(own)} of {len(seeds)} seeds")
         for key, own in groups(seeds.dropna(subset="stored_as"), ["stored_as"])
     ]
-    text = f"Stores {listed(forms)}." if forms else "–"
-    return Entry(text, "finding", list(seeds["reason"].dropna().unique()))
+    text = f"Stores {listed(forms)}." if forms else _NO_FORM
+    return Entry(text if seeds["target"].iloc[0] in FORMS else "–", "finding")
 
 
 def _count_of_seeds(verdicts: pd.Series, below: list[str]) -> Entry:

@@ -8,11 +8,14 @@ import pandas as pd
 from counterlens.plots import evidence, marks
 from counterlens.plots.panel import Json, Panel, Plot
 from counterlens.plots.view import Selection, View, matching
-from counterlens.plots.wording import STORED
+from counterlens.plots.wording import AS_IN_VERDICTS, STORED
 from counterlens.subjects.backend.names import short_name
 
 AGAINST = {"depth": "depth", "position": "position", "pc2": "second component"}
-WHERE_STORED = "where it is stored"
+_STILL_A_FAN = (
+    "The largest direction still depends on position. A regression finds depth itself by adding "
+    "smaller ones, which this picture does not show."
+)
 _THREAD = "#aab2ba"
 _APART = 0.25  # of the plot's height, for two lines to be named
 
@@ -26,7 +29,7 @@ def where_stored(view: View, against: Sequence[str]) -> list[Panel]:
     ]
     table = pd.concat(tables).dropna(subset="pc1") if tables else pd.DataFrame()
     return [
-        _panel(chosen, across, WHERE_STORED)
+        _panel(chosen, across, AS_IN_VERDICTS)
         for chosen in view.selections(table, "counter", *view.repeats, "model", "hook")
         for across in against
     ]
@@ -52,27 +55,28 @@ def _panel(chosen: Selection, against: str, choice: str) -> Panel:
             "name": "mean activation",
             **{"x": x.tolist(), "y": y.tolist(), "customdata": position.tolist()},
             "mode": "markers",
-            "marker": {"color": depth.tolist(), "coloraxis": "coloraxis", "size": 6},
+            "marker": {"color": depth.tolist(), "coloraxis": "coloraxis", "size": 5},
             "hovertemplate": "depth %{marker.color}, near position %{customdata}<extra></extra>",
             "showlegend": False,
         },
     ]
     xaxis = {"title": {"text": AGAINST[against]}}
+    form, remarks = _form(chosen), []
     if against == "depth":
-        traces += _named_positions(depth, position, y)
+        traces += (fan := _named_positions(depth, position, y))
+        remarks = [_STILL_A_FAN] if fan and form == "depth" else []
         xaxis = marks.whole_number_axis("depth", rows["depth"])
     share = rows["pc1_share"].iloc[0]
     plot = Plot(
         traces,
         xaxis,
         {"title": {"text": f"first component ({share:.0%})"}},
-        height=230,
+        height=220,
         min_width=190,
         # Along an axis of depth, the colours explain themselves.
         coloraxis={"colorscale": "Viridis", "showscale": against != "depth"}
         | {"colorbar": {"title": {"text": "depth"}}},
     )
-    form = _form(chosen)
     note = f"{STORED[form]}, " if form else ""
     choices = {
         "Counter": chosen.view.counter_label(key["counter"]),
@@ -80,7 +84,8 @@ def _panel(chosen: Selection, against: str, choice: str) -> Panel:
         "Against": AGAINST[against],
     }
     named = Selection(chosen.view, key | {"against": against}, rows)
-    return Panel(named.caption(f"{note}at {short_name(key['hook'])}", choices), plot)
+    caption = named.caption(f"{note}at {short_name(key['hook'])}", choices, remarks=remarks)
+    return Panel(caption, plot)
 
 
 def _rounded(values: np.ndarray, beside: pd.Series) -> np.ndarray:
@@ -93,7 +98,7 @@ def _threads(x: np.ndarray, y: np.ndarray, thread: np.ndarray, along: np.ndarray
     """A thin line through the points of each thread, all in one trace with gaps between."""
     order = np.lexsort([along, thread])
     ends = np.flatnonzero(np.diff(thread[order])) + 1
-    xs, ys = (np.insert(values[order].astype(object), ends, None).tolist() for values in (x, y))
+    xs, ys = (marks.values(np.insert(values[order], ends, np.nan)) for values in (x, y))
     return marks.series("", [], [], _THREAD, mode="lines", width=0.8) | {"x": xs, "y": ys}
 
 
@@ -109,7 +114,7 @@ def _named_positions(depth: np.ndarray, position: np.ndarray, y: np.ndarray) -> 
         marks.labels([f"position {position[end]}"], [depth[end]], [y[end] + lift], side)
         for end, side, lift in (
             (early, "top center", 0.02 * np.ptp(y)),
-            (late, "bottom center", -0.04 * np.ptp(y)),
+            (late, "bottom center", -0.06 * np.ptp(y)),
         )
     ]
 

@@ -35,6 +35,9 @@ def headline(view: View) -> list[str]:
         f"In {name}, " + "; ".join(_tally(view, own) for _, own in groups(rows, ["target"])) + "."
         for name, rows in models.items()
     ]
+    if view.repeats and _units(view, strict)[0] == "setting":
+        seeds = counted(len(strict[view.repeats].drop_duplicates()), view.repeats[0])
+        tallies.append(f"There are {seeds}; a setting counts where they all agree.")
     lead = "; ".join(forms)
     return [f"{lead[0].upper()}{lead[1:]}.", *tallies] if lead else tallies
 
@@ -132,9 +135,10 @@ def cautions(result: Result) -> list[str]:
 
 
 def twins_tried(result: Result) -> list[str]:
-    """Each origin of untrained twins, with its models where they differ in that."""
+    """A sentence for each origin of untrained twins, with its models where they differ in that."""
     found = list(groups(result.models.dropna(subset="twins_from"), ["twins_from"]))
     return [
-        (f"for {listed(rows['model'].unique())}, " if len(found) > 1 else "") + key["twins_from"]
+        (f"Those of {listed(rows['model'].unique())}" if len(found) > 1 else "They")
+        + f" come from {listed(key['twins_from'].split('; '))}."
         for key, rows in found
     ]

@@ -40,7 +40,7 @@ def heat_map(shades: pd.DataFrame, texts: pd.DataFrame, colour: str) -> Plot:
     words = [word for name in columns for word in name.split()]
     letters = max(len(re.sub("</?b>", "", text)) for text in cells.ravel())
     letters = max(letters, *map(len, words))
-    broken = [textwrap.wrap(name, letters + 1, break_on_hyphens=False) for name in columns]
+    broken = [textwrap.wrap(name, max(letters, 6), break_on_hyphens=False) for name in columns]
     xaxis = named_axis(columns, most=len(columns)) | {
         "ticktext": ["<br>".join(map(literal, lines)) for lines in broken],
         "side": "top",

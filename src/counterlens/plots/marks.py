@@ -1,6 +1,6 @@
 """The lines, bands and axes that figures are drawn with."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -150,7 +150,7 @@ def baseline(column: str, x: Iterable[Any], y: pd.Series, joined: bool = True) -
 
 
 def baselines(
-    rows: pd.DataFrame, x: Sequence[Any], colour: str = GREY, joined: bool = True
+    rows: pd.DataFrame, x: Collection[Any], colour: str = GREY, joined: bool = True
 ) -> list[Json]:
     """The twins' band is one standard deviation each way, in the tint of the model they are of."""
     traces = []
@@ -230,6 +230,7 @@ def hook_plot(traces: list[Json], places: dict[str, float], unit: str) -> Plot:
     longest = LETTER * max(map(len, names))
     # Plotly turns labels only once they overlap, and by then they have run together.
     angle = 0 if len(names) * longest <= 280 else -45 if len(names) <= 8 else -90
-    axis = named_axis(names, "hook, in running order") | {"tickangle": angle}
-    axis |= {"tickvals": [x[tick] for tick in axis["tickvals"]], "range": [-0.5, x[-1] + 0.5]}
+    axis: Json = named_axis(names, "hook, in running order") | {"tickangle": angle}
+    ticks = np.take(x, axis["tickvals"]).tolist()
+    axis |= {"tickvals": ticks, "range": [-0.5, x[-1] + 0.5]}
     return unit_plot(traces, axis, unit, below=44 + int(0.7 * longest if angle else 0))

@@ -94,7 +94,7 @@ def _figure(caption: Caption, picture: Plot | Example) -> Json:
     is_wide = picture.min_width > _HALF_WIDTH
     legend = legend_height(picture.traces, _HALF_WIDTH * (1 + is_wide))
     top = 18 + picture.above
-    layout = {"xaxis": picture.xaxis, "yaxis": picture.yaxis, "coloraxis": picture.coloraxis}
+    layout: Json = {"xaxis": picture.xaxis, "yaxis": picture.yaxis, "coloraxis": picture.coloraxis}
     layout |= {"margin": {"t": top}, "height": top + picture.height + picture.below + legend}
     return about | {
         "data": picture.traces,

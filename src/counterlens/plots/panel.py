@@ -19,6 +19,7 @@ _AXIS = {
     "ticklabelstandoff": 3,
     "title": {"standoff": 6, "font": {"size": 12}},
 }
+_BAR_TITLE = {"side": "right", "font": {"size": 12}}
 TEMPLATE: Json = {
     "layout": {
         "font": {"family": "Helvetica, Arial, sans-serif", "size": 12, "color": INK},
@@ -28,12 +29,17 @@ TEMPLATE: Json = {
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "white", "font": {"color": INK}, "align": "left"},
         "legend": {
-            **{"orientation": "h", "x": 0, "xref": "container", "y": 0, "yref": "container"},
-            **{"yanchor": "bottom", "traceorder": "normal", "font": {"size": 11}, "maxheight": 1},
+            "orientation": "h",
+            "traceorder": "normal",
+            "font": {"size": 11},
+            "maxheight": 1,
+            "x": 0,
+            "y": 0,
+            "xref": "container",
+            "yref": "container",
+            "yanchor": "bottom",
         },
-        "coloraxis": {
-            "colorbar": {"thickness": 10, "outlinewidth": 0, "title": {"side": "right"}, "xpad": 4}
-        },
+        "coloraxis": {"colorbar": {"thickness": 10, "outlinewidth": 0, "title": _BAR_TITLE}},
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
     }

@@ -11,6 +11,7 @@ from counterlens.plots import evidence, heat_map, marks
 from counterlens.plots.panel import INK, Json, Panel, Plot
 from counterlens.plots.view import Selection, View, groups, matching, over_seeds, records
 from counterlens.plots.wording import (
+    AS_IN_VERDICTS,
     UNITS,
     Row,
     counted,
@@ -23,7 +24,6 @@ from counterlens.results.summary import CANNOT_TELL
 from counterlens.results.verdicts import FORMS, best_probe
 from counterlens.subjects.backend.names import short_name
 
-AS_IN_VERDICTS = "as in the verdicts"
 _PROBE = ("target", "kind", "probe_layers")
 _TICKS = {"yes": " ✓", "no": "", CANNOT_TELL: " ?"}
 _ERROR_FLOOR = 0.002  # gives a perfect score a place on a logarithmic scale of errors
@@ -123,7 +123,7 @@ def _by_strings(chosen: Selection) -> Panel:
         x = rows["fitted_strings"].to_numpy(dtype=float)
         twins = [trace | {"connectgaps": True} for trace in marks.baselines(rows, x, line.colour)]
         traces += line.own([*twins, *_scores(line, rows, x * 2 ** (line.shift / 2))])
-    axis = {"title": {"text": "strings that the probe is fitted on"}, "type": "log"}
+    axis: Json = {"title": {"text": "strings that the probe is fitted on"}, "type": "log"}
     axis |= {"tickvals": marks.values(sizes), "tickformat": ",d"}
     hooks = f"at {listed(map(short_name, chosen.rows['hook'].unique()), 'or')}"
     caption = chosen.caption(f"{hooks} {chosen.seeds_note()}".strip(), unfiltered=["probe_layers"])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from counterlens.plots import causal, failures, geometry, listings, paper, scores, strings, sweep
 from counterlens.plots.panel import Caption, Panel, Plot
 from counterlens.plots.view import View
+from counterlens.results.format_1 import OLD_METHOD
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,13 @@ def _overview(view: View) -> list[Section]:
 
 
 def _verdicts(view: View) -> list[Section]:
+    effect = (
+        "The effect is how far the output changes, by the test of counterlens 0.1."
+        if OLD_METHOD in view.result.notes
+        else "The effect of steer and swap is how closely the output follows, compared with a real "
+        "change of the counter: 1 is exactly, and 0 not at all. The effect of erase is the share "
+        "of the behaviour that is lost."
+    )
     return [
         Section(
             "curves",
@@ -116,10 +124,8 @@ def _verdicts(view: View) -> list[Section]:
         Section(
             "effects",
             "Is it used?",
-            "The counter is edited at one hook. The effect of steer and swap is how closely the "
-            "output follows, compared with a real change of the counter: 1 is exactly, and 0 not "
-            "at all. The effect of erase is the share of the behaviour that is lost. The placebo "
-            "is a random edit of the same size.",
+            f"The counter is edited at one hook. {effect} The placebo is a random edit of the same "
+            "size.",
             _pairs(causal.effects(view)),
         ),
         Section(

@@ -11,11 +11,19 @@ _USUAL_WIDTH = 900  # of a notebook's cell
 _LINE = 16  # the height of a line of a heading
 _GAP = 14
 _COLOUR_BAR = 56
+_TOP_LEFT = {
+    "x": 0,
+    "y": 1,
+    "xanchor": "left",
+    "yanchor": "bottom",
+    "align": "left",
+    "showarrow": False,
+}
 
 
 def combine(panels: Sequence[Panel]) -> go.Figure:
     figure = go.Figure(layout={"template": TEMPLATE, "coloraxis": panels[0].plot.coloraxis})
-    in_legend, sizes = set(), []
+    in_legend, sizes, left = set(), [], max(panel.plot.left for panel in panels)
     for number, panel in enumerate(panels, 1):
         plot, x, y = panel.plot, _axis("x", number), _axis("y", number)
         for trace in plot.traces:
@@ -26,9 +34,12 @@ def combine(panels: Sequence[Panel]) -> go.Figure:
         figure.layout[f"xaxis{number}"] = plot.xaxis | {"anchor": y}
         figure.layout[f"yaxis{number}"] = plot.yaxis | {"anchor": x}
         figure.add_annotation(
-            **{"xref": f"{x} domain", "x": 0, "xanchor": "left", "xshift": 4 - plot.left},
-            **{"yref": f"{y} domain", "y": 1, "yanchor": "bottom", "yshift": _GAP + plot.above},
-            **{"align": "left", "showarrow": False, "name": f"heading {number}"},
+            name=f"heading {number}",
+            xref=f"{x} domain",
+            yref=f"{y} domain",
+            xshift=4 - left,
+            yshift=_GAP + plot.above,
+            **_TOP_LEFT,
         )
         sizes.append(
             {

@@ -9,6 +9,7 @@ from counterlens.plots.view import Selection, View, groups, over_seeds
 from counterlens.plots.wording import UNITS, Row, axis_value, number, target_name, with_interval
 from counterlens.subjects.backend.names import short_name
 
+_MOST_NAMED = 8  # points of one plot
 _SPREAD = 0.7  # the share of an axis step over which the settings of one value are laid out
 
 
@@ -37,7 +38,7 @@ def by_axis(view: View) -> list[Panel]:
             xaxis = marks.named_axis(list(map(axis_value, levels)), axis, most=13)
             plot = marks.unit_plot(_settings(view, placed, is_ordered), xaxis, UNITS[key["kind"]])
             chosen = Selection(view, key | {"axis": axis}, rows)
-            note = f"by {axis}, at each model's best hook {chosen.seeds_note()}".strip()
+            note = f"at the best hook {chosen.seeds_note()}".strip()
             panels.append(
                 Panel(chosen.caption(note, unfiltered=[*view.axes, "probe_layers"]), plot)
             )
@@ -64,9 +65,14 @@ def _settings(view: View, rows: pd.DataFrame, is_ordered: bool) -> list[Json]:
             key["model"], own["x"], own["score"], colour, details=details, mode=mode
         )
         traces += marks.with_spread(trace, own)
+    if len(points) <= _MOST_NAMED and not points["place"].is_unique:
+        varied = points.groupby("place")[["model", *view.axes]].nunique(dropna=False).max() > 1
+        others = varied.index[varied]
+        names = [", ".join(map(axis_value, own)) for own in points[others].to_numpy(dtype=object)]
+        traces.append(marks.labels(names, points["x"], [0] * len(names), "top center"))
     if len(short := rows[rows["short"]]):
         x = short["setting"].map(points.set_index("setting")["x"])
-        style = {"mode": "markers", "symbol": "x-thin-open", "size": 9}
+        style: Json = {"mode": "markers", "symbol": "x-thin-open", "size": 9}
         traces.append(marks.series("falls short", x, short["score"], INK, **style))
     return traces
 

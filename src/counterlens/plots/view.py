@@ -235,7 +235,8 @@ class Selection:
         notes += [f"{key['recipe']} recipe"] if "recipe" in key else []
         notes += [f"⚠ {PUBLISHED}"] if key.get("protocol") == "published" else []
         if short := [m for m in tags.get("model", ()) if view.falls_short(key | {"model": m})]:
-            notes.append(f"⚠ {listed(short)} falls short")
+            is_one = all(axis in key for axis in (*view.axes, *view.repeats))
+            notes.append(f"⚠ {listed(short) if is_one else 'a model here'} falls short")
         seed = {axis.capitalize(): axis_value(key[axis]) for axis in view.repeats if axis in key}
         stem = re.sub(r"\W+", "-", " ".join(map(axis_value, key.values()))).removeprefix("strict-")
         menus = {**seed, **(choices or {})}

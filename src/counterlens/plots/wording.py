@@ -2,7 +2,7 @@
 
 import html
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -10,8 +10,9 @@ import pandas as pd
 
 from counterlens.results.summary import FORM_NAMES
 
-Row = Mapping[str, Any]
+Row = dict[str, Any]
 PUBLISHED = "published protocol"
+AS_IN_VERDICTS = "as in the verdicts"  # the first entry of a menu
 UNITS = {"classify": "accuracy", "regress": "R²"}
 BASELINES = {
     "untrained": "untrained twins",

@@ -40,12 +40,16 @@ def summarise(
 
     key = [name for name in dict.fromkeys(["model", "language", *model_key]) if name not in pooled]
     key += ["counter", "target"]
+    # A column that could say only "depth" is left out.
+    implied = {"counter": verdicts["counter_name"], "target": verdicts["target"]}
+    unsaid = [name for name, values in implied.items() if (values == "depth").all()]
     # Accuracy and R², or two protocols, are never averaged together.
     key += [name for name in ("kind", "protocol") if verdicts[name].nunique() > 1]
     rows = []
     for _, seeds in verdicts.groupby(key, sort=False, dropna=False):
         first = seeds.iloc[0]
-        row = {name.replace("_", " "): _label(first, name) for name in key} | {"n": len(seeds)}
+        row = {name.replace("_", " "): _label(first, name) for name in key if name not in unsaid}
+        row["n"] = len(seeds)
         for column, name in _MEASURES.items():
             row |= _mean_and_spread(name, seeds[column], digits)
         row |= {name: count_each(map(verdict_word, seeds[name])) for name in VERDICTS}

@@ -28,7 +28,7 @@ function limited(group, items, excuse = "Nothing here matches the filters.") {
 }
 
 function refreshListing(listing) {
-  const [rows, filters] = [all("tbody tr", listing), activeFilters()];
+  const [rows, filters] = [all("tbody", listing), activeFilters()];
   const passing = rows.filter((row) => passesFilters(JSON.parse(row.dataset.tags), filters));
   const shown = new Set(limited(listing, passing));
   for (const row of rows) row.hidden = !shown.has(row);

@@ -1,158 +1,101 @@
-"""Invented results with every table filled, so that the plots are tested without a model."""
+"""Small, real results. A test that needs a special case changes a few of their values."""
 
+import shutil
+import warnings
+from dataclasses import replace
 from itertools import product
 
-import numpy as np
-import pandas as pd
 import pytest
 
-from counterlens import Result, concat
-from counterlens.results.tables import table
+import counterlens as cl
 
-BASELINES = {"majority": 0.2, "token_position": 0.35, "untrained": 0.45}
-PROBES = [("depth", "classify"), ("depth", "regress"), ("depth_per_position", "regress")]
-
-
-def invent(
-    model="trained",
-    language="shuffle2",
-    *,
-    layers=1,
-    counters=2,
-    sizes=(1, 2),
-    seed=0,
-    protocol="strict",
-    recognition=1.0,
-    symbols="()",
-    whole=True,
-):
-    """Scores are random; the embedding is unreadable, and validation favours the first block."""
-    rng = np.random.default_rng([seed, *f"{model}{language}{protocol}".encode()])
-    blocks = product(range(layers), ("mid", "post"))
-    hooks = ["blocks.0.hook_resid_pre", *(f"blocks.{n}.hook_resid_{at}" for n, at in blocks)]
-    who = {"model": model, "language": language}
-    scores = []
-    for hook, counter, (target, kind), size in product(hooks, range(counters), PROBES, sizes):
-        late = hook != hooks[0]
-        score = rng.uniform(0.6, 0.95) if late else rng.uniform(0.2, 0.3)
-        verdict = late if protocol == "strict" else None
-        scores.append(
-            who
-            | BASELINES
-            | {"hook": hook, "counter": counter, "target": target, "kind": kind, "rows": 5000}
-            | {"probe_layers": size, "protocol": protocol, "recipe": "fast", "seed": seed}
-            | {"score": score, "low": score - 0.03, "high": score + 0.02, "new_prefix": score}
-            | {"control": 0.1, "selectivity": score - 0.1, "readable": verdict, "learned": verdict}
-            | {"validation": 0.9 - size / 100 if hook == hooks[1] else 0.5}
-            | {"r2": (0.9 if target == "depth_per_position" else 0.5) + seed / 100}
-            | {"r2_token_position": 0.25}
-        )
-    about = {"source": "trained", "task": "next", "recognition": recognition, "strings": 2000}
-    models = table("models", [who | about | {"falls_short": recognition < 0.99}])
-    result = Result(table("scores", scores), models)
-    if not whole:
-        return result
-    for counter in range(counters):
-        key = who | {"counter": counter}
-        result = result.adding(**_causes(key, hooks, symbols))
-        result = result.adding(**_failures(key | {"protocol": protocol}, hooks, symbols, rng))
-    return result
+MID = "blocks.0.hook_resid_mid"
+ONLY_PROBES = ("causal", "heads", "geometry", "harder")
 
 
-def _causes(key, hooks, symbols):
-    effects = []
-    for hook, target, method in product(hooks, ("nonzero", "depth"), ("steer", "swap", "erase")):
-        effect = 0.8 if hook == hooks[1] and (key["counter"] == 0 or target == "nonzero") else 0.03
-        effects.append(
-            key
-            | {"hook": hook, "target": target, "method": method, "effect": effect}
-            | {"low": effect - 0.02, "high": effect + 0.02, "placebo": 0.01, "spill": 0.0}
-            | {"used": None if hook == hooks[-1] else effect > 0.5, "rows": 900}
-        )
-    heads = [
-        key
-        | {"layer": 0, "head": head, "writes": 0.9 - head * 0.8, "uniformity": 0.99}
-        | {"probe_drop": 0.5, "output_drop": 0.4, "counts": head == 0}
-        | {f"adds {symbols[0]}": 1.0, f"adds {symbols[1]}": -1.0}
-        for head in range(2)
-    ]
-    return {
-        "effects": pd.DataFrame(effects).astype({"used": "boolean"}),
-        "heads": pd.DataFrame(heads).astype({"counts": "boolean"}),
-    }
-
-
-def _failures(key, hooks, symbols, rng):
-    probe = key | {"hook": hooks[1], "probe_layers": 1}
-    groups = {"all": [0], "depth": range(4), "position": range(1, 9), "changed": [0, 1]}
-    breakdown = [
-        probe
-        | BASELINES
-        | {"scored_on": scored_on, "by": by, "value": value, "rows": 100}
-        | {"score": rng.uniform(0.5, 1), "model_accuracy": 0.99}
-        for scored_on, lengths in (("held-out", (2, 4, 6, 8)), ("longer", (10, 12)))
-        for by, values in (groups | {"length": lengths}).items()
-        for value in values
-    ]
-    confusion = [
-        probe | {"scored_on": "held-out", "depth": depth, "decoded": decoded, "rows": rows}
-        for depth, decoded, rows in ((0, 0, 30), (1, 1, 15), (1, 2, 5), (2, 2, 4))
-    ]
-    opening, closing = symbols
-    cases = [
-        ([opening, opening, closing, closing], "1 2 1 0", "1 1 1 0", 1),
-        ([opening, closing], "1 0", "1 0", 0),
-    ]
-    examples = [
-        key
-        | {"hook": hook, "string": " ".join(tokens), "depth": depth, "decoded": decoded}
-        | {"mistakes": mistakes, "rank": rank}
-        for hook in hooks
-        for rank, (tokens, depth, decoded, mistakes) in enumerate(cases)
-    ]
-    tables = {"breakdown": breakdown, "confusion": confusion, "examples": examples}
-    return {name: table(name, rows) for name, rows in tables.items()}
-
-
-@pytest.fixture(scope="session", name="invent")
-def invent_fixture():
-    return invent
+def briefly_trained(language, steps):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cl.ShortfallWarning)
+        return cl.train(language, steps=steps)
 
 
 @pytest.fixture(scope="session")
-def full():
-    """Two models on two languages, with every table that a run or a reproduction makes."""
-    parts = [
-        invent(model, language, layers=layers, counters=counters)
-        for language, counters in (("dyck1", 1), ("shuffle2", 2))
-        for model, layers in (("trained", 1), ("tracr", 2))
-    ]
-    forms = {"counts": "0.hook_resid_post", "scalar": "1.hook_resid_mid"}
-    sites = [
-        {"model": "tracr", "language": "dyck1", "counter": 0, "form": form}
-        | {"hook": f"blocks.{hook}", "coordinates": "3"}
-        for form, hook in (forms | {"one_hot": "1.hook_resid_post"}).items()
-    ]
-    comparison = [
-        {"language": "dyck1", "probe_layers": size, "published": 0.5 + size / 100}
-        | {"reproduced": 0.55 + size / 100, "strict": 0.25 + size / 100}
-        | BASELINES
-        for size in (1, 2)
-    ]
-    return concat(parts).adding(sites=pd.DataFrame(sites), comparison=pd.DataFrame(comparison))
+def model():
+    return briefly_trained("shuffle2", 400)
 
 
 @pytest.fixture(scope="session")
-def swept():
-    """Four settings on three seeds; one model, with no positions and no BOS, falls short."""
-    return concat(
-        invent(
-            language="dyck1",
-            counters=1,
-            sizes=(1,),
-            seed=seed,
-            recognition=0.5 if (positions, bos, seed) == ("none", False, 2) else 1.0,
-            whole=False,
-        ).with_axes(positions=positions, bos=bos, seed=seed)
-        for positions, bos, seed in product(("sinusoidal", "none"), (False, True), range(3))
+def short_strings(shuffle2):
+    return shuffle2.sample(700, min_len=10, max_len=16)
+
+
+@pytest.fixture(scope="session")
+def full(model):
+    """A trained model beside Tracr's on Shuffle-2, with every table that `run` makes."""
+    tracr = cl.compile_tracr("shuffle2", max_len=16, task="next")
+    hooks = ["blocks.0.hook_resid_pre", "blocks.[01].hook_resid_mid", "blocks.[01].hook_resid_post"]
+    options = {"hooks": hooks, "kinds": ("classify", "regress"), "rivals": "depth_per_position"}
+    return cl.examine({"trained": model, "tracr": tracr}, "shuffle2", 900, **options)
+
+
+@pytest.fixture(scope="session")
+def seeds(model, short_strings):
+    """One counter, probed on three seeds."""
+    options = {"counters": 0, "rivals": "depth_per_position", "skip": ONLY_PROBES}
+    return [cl.examine(model, "shuffle2", short_strings, seed=s, **options) for s in range(3)]
+
+
+@pytest.fixture(scope="session")
+def small(seeds):
+    return seeds[0]
+
+
+@pytest.fixture(scope="session")
+def swept(seeds):
+    """Four settings on three seeds. Those of width 8 read nothing, and one of them falls short."""
+    parts = []
+    for width, bos, seed in product((8, 32), (False, True), range(3)):
+        part = seeds[seed]
+        scores, models = part.scores.copy(), part.models.copy()
+        if width == 8:
+            scores["score"] /= 2
+            scores.loc[:, ["readable", "learned"]] = False
+        is_short = (width, bos, seed) == (8, False, 2)
+        models.loc[:, ["recognition", "falls_short"]] = 0.5 if is_short else 1.0, is_short
+        changed = replace(part, scores=scores, models=models)
+        parts.append(changed.with_axes(width=width, bos=bos, seed=seed))
+    return cl.concat(parts)
+
+
+@pytest.fixture(scope="session")
+def sizes(model, short_strings):
+    """Two sizes of probe, without twins."""
+    options = {"hooks": MID, "counters": 0, "baselines": ("control", "majority", "token_position")}
+    return cl.probe(model, "shuffle2", short_strings, probe_layers=(1, 2), **options)
+
+
+@pytest.fixture(scope="session")
+def published(model, short_strings):
+    """As `reproduce` makes them: the published protocol, and a row of the paper's table."""
+    options = {"hooks": MID, "counters": 0, "baselines": ("control", "majority")}
+    result = cl.probe(model, "shuffle2", short_strings, protocol="published", **options)
+    row = result.scores[["language", "probe_layers", "majority", "score"]]
+    return result.adding(
+        comparison=row.rename(columns={"score": "reproduced"}).assign(published=0.755)
     )
+
+
+@pytest.fixture(scope="session")
+def shuffle6():
+    options = {"hooks": MID, "counters": 5, "baselines": "majority", "rivals": ()}
+    skip = ("causal", "geometry", "harder")
+    return cl.examine(briefly_trained("shuffle6", 150), "shuffle6", 700, skip=skip, **options)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    """Its path, and the flags that keep it off the network."""
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    off = ("gpu", "quic", "background-networking", "component-update", "sync")
+    return path, ["--no-first-run", *(f"--disable-{name}" for name in off)]

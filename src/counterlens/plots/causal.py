@@ -95,9 +95,9 @@ def _edit_details(line: marks.Line, row: Row) -> str:
 
 
 def _reasons(edits: pd.DataFrame) -> list[str]:
-    """Each reason once, with its places. An edit that could not be made has no point to hover."""
+    """Why some edits could not be made: they have no point that could say so."""
     remarks, several = [], edits["model"].nunique() > 1
-    for key, rows in groups(edits.dropna(subset="reason"), ["reason"]):
+    for key, rows in groups(edits[edits["effect"].isna()].dropna(subset="reason"), ["reason"]):
         places = [
             (f"{model} at " if several else "At ") + listed(map(short_name, hooks.unique()))
             for model, hooks in rows.groupby("model", sort=False)["hook"]

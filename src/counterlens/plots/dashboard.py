@@ -17,6 +17,8 @@ _EFFECT_COLUMNS = ("model", "hook", "target", "method", "effect", "placebo", "us
 
 @dataclass(frozen=True, repr=False)
 class Dashboard:
+    """A result's report. As the last line of a notebook's cell, it shows itself."""
+
     result: Result
 
     def html(self) -> str:
@@ -43,10 +45,18 @@ class Dashboard:
 
 
 def dashboard(result: Result, effects: pd.DataFrame | None = None) -> Dashboard:
-    """The report of `probe`'s or `compare`'s result, with `intervene`'s table if given."""
+    """The report of a result, as one page that needs no network.
+
+    Args:
+        result: From `examine`, `probe`, `compare`, `concat` or `load_result`.
+        effects: The table from `intervene`, for a result that has none of its own.
+
+    Returns:
+        A Dashboard, whose `write` saves the page.
+    """
     if not isinstance(result, Result):
         raise InputError(
-            f"dashboard takes a Result, from probe, compare or load_result, and was given a "
+            f"dashboard takes a Result, from examine, probe or load_result, and was given a "
             f"{type(result).__name__}"
         )
     if effects is None:

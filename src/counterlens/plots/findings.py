@@ -61,7 +61,13 @@ def _name(view: View, name: str, about: list[str], row: Row) -> Entry:
     if set(view.verdicts["target"]) != {"depth"}:
         about = [*about, target_name(row["target"])]
     warnings = [PUBLISHED] if row["protocol"] == "published" else []
-    return Entry(name, "name", [" · ".join(about)], warnings, view.colours[row["model"]])
+    return Entry(
+        name,
+        "name setting" if view.has_many_models else "name",
+        [" · ".join(about)],
+        warnings,
+        view.colours[row["model"]],
+    )
 
 
 def _verdict(verdict: bool | None, below: list[str]) -> Entry:
@@ -75,8 +81,7 @@ def _is(verdict: bool | None, wanted: bool) -> bool:
 
 def _finding(view: View, row: Row) -> Entry:
     if row["target"] not in FORMS:
-        words = verdicts_in_words(row)
-        return Entry(f"{words[0].upper()}{words[1:]}.", "finding")
+        return Entry(verdicts_in_words(row), "finding")
     if pd.isna(form := row["stored_as"]):
         return Entry(_NO_FORM, "finding")
     hook = evidence.stored_at(view, row)
@@ -113,7 +118,7 @@ def _learned(view: View, row: Row) -> list[str]:
     if (probe["hook"], probe["probe_layers"]) != (row["hook"], row["probe_layers"]):
         size = f", {probe_name(probe['probe_layers'])}"
         size *= probe["probe_layers"] != row["probe_layers"]
-        below.append(f"at {short_name(probe['hook'])}{size}, not where it reads best")
+        below.append(f"at {short_name(probe['hook'])}{size}, not where it reads best:")
     if len(curve := evidence.learning_curve(view, probe)) > 1:
         first, in_full = curve.iloc[0], "in full: "
         few = counted(first["fitted_strings"], "string")

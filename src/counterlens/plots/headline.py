@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import pandas as pd
 
 from counterlens.plots.view import View, groups, matching
-from counterlens.plots.wording import PUBLISHED, STORED, Row, counted, listed, target_name
+from counterlens.plots.wording import PUBLISHED, STORED, Row, counted, listed, sentence, target_name
 from counterlens.results.format_1 import OLD_METHOD
 from counterlens.results.result import Result
 from counterlens.results.summary import CANNOT_TELL, verdict_word
@@ -22,29 +22,25 @@ def headline(view: View) -> list[str]:
     strict = matching(view.verdicts, {"protocol": "strict"})
     if strict.empty:
         return [f"These scores follow the {PUBLISHED}, which gives no verdicts."]
-    if strict["model"].nunique() > _MOST_NAMES:
-        models = {"the models": strict}
-    else:
-        models = {f"“{key['model']}”": rows for key, rows in groups(strict, ["model"])}
-    forms = [
-        f"{name} store{'' if name == 'the models' else 's'} {form}"
-        for name, rows in models.items()
-        if (form := _forms(view, matching(rows, {"target": FORMS})))
-    ]
-    tallies = [
-        f"In {name}, " + "; ".join(_tally(view, own) for _, own in groups(rows, ["target"])) + "."
-        for name, rows in models.items()
-    ]
-    if view.repeats and _units(view, strict)[0] == "setting":
+    models = {f"“{key['model']}”": rows for key, rows in groups(strict, ["model"])}
+    models = models if len(models) <= _MOST_NAMES else {"": strict}
+    forms, tallies = [], []
+    for name, rows in models.items():
+        if form := _forms(view, matching(rows, {"target": FORMS})):
+            forms.append(f"{name} stores {form}" if name else f"the models store {form}")
+        tally = "; ".join(_tally(view, own) for _, own in groups(rows, ["target"]))
+        tallies.append(f"in {name}, {tally}" if name else tally)
+    if view.repeats and any(_units(view, rows)[0] == "setting" for rows in models.values()):
         seeds = counted(len(strict[view.repeats].drop_duplicates()), view.repeats[0])
-        tallies.append(f"There are {seeds}; a setting counts where they all agree.")
-    lead = "; ".join(forms)
-    return [f"{lead[0].upper()}{lead[1:]}.", *tallies] if lead else tallies
+        counters = " on every counter" if strict["counter"].nunique() > 1 else ""
+        tallies.append(f"there are {seeds}; a setting counts where they all agree{counters}")
+    return [sentence(text) for text in ("; ".join(forms), *tallies) if text]
 
 
 def verdicts_in_words(row: Row) -> str:
-    """As in "depth is readable and used, but not learned"."""
-    return _in_words(target_name(row["target"]), {n: verdict_word(row[n]) for n in VERDICTS})
+    """As in "Depth is readable and used, but not learned."."""
+    words = {name: verdict_word(row[name]) for name in VERDICTS}
+    return sentence(_in_words(target_name(row["target"]), words))
 
 
 def _in_words(target: str, verdicts: dict[str, str], where: str = "") -> str:
@@ -57,7 +53,7 @@ def _in_words(target: str, verdicts: dict[str, str], where: str = "") -> str:
     if not known:
         return f"the tests {CANNOT_TELL} whether {target} is {listed(unknown, 'or')}"
     doubt = f" ({CANNOT_TELL} whether {listed(unknown, 'or')})" if unknown else ""
-    return f"{target} is {', but '.join(known)}{where}{doubt}"
+    return f"{target} is {', but '.join(known)}{',' if no and where else ''}{where}{doubt}"
 
 
 def _units(view: View, rows: pd.DataFrame) -> tuple[str, list[str]]:
@@ -83,7 +79,7 @@ def _forms(view: View, rows: pd.DataFrame) -> str:
     if rows["stored_as"].isna().all():
         return ""
     unit, key = _units(view, rows)
-    counts = _agreed(rows, key, rows["stored_as"].map(STORED).fillna("no form that was found"))
+    counts = _agreed(rows, key, rows["stored_as"].map(STORED).fillna("no form that could be found"))
     if len(counts) == 1 and _MIXED not in counts:
         return next(iter(counts)) + (_in_all(counts.total(), unit) if unit != "counter" else "")
     (first, most), *rest = (

@@ -47,7 +47,8 @@ class Line:
 def lines(chosen: Selection) -> Iterator[Line]:
     found = list(groups(chosen.rows, ["model", "counter"]))
     several = chosen.rows["counter"].nunique() > 1
-    step = min(0.11, 0.5 / len(found))
+    # Few hooks stand far apart, and a smaller share of a step is as many pixels.
+    step = min(0.11, 0.5 / len(found)) * np.clip(chosen.rows["hook"].nunique() / 10, 0.4, 1)
     for place, (key, rows) in enumerate(found):
         model, counter = key["model"], key["counter"]
         yield Line(

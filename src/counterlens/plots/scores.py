@@ -102,7 +102,7 @@ def by_strings(view: View) -> list[Panel]:
         evidence.learning_curve(view, evidence.learned_at(view, verdict))
         for verdict in view.verdicts.to_dict("records")
     ]
-    # A large probe has only the small samples and the whole; a single point is no curve.
+    # With few strings there is one sample, and no curve.
     if not (curves := [curve for curve in curves if len(curve) > 1]):
         return []
     return [_by_strings(chosen) for chosen in view.selections(pd.concat(curves), *_PROBE, "model")]

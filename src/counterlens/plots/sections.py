@@ -67,6 +67,7 @@ def _sweep(view: View) -> list[Section]:
 
 
 def _overview(view: View) -> list[Section]:
+    is_open = not view.axes and view.result.comparison.empty  # those have overviews of their own
     spread = (
         "The band around a solid line runs from the worst seed to the best."
         if view.repeats
@@ -82,7 +83,7 @@ def _overview(view: View) -> list[Section]:
             "model. Each model's untrained twins are a dashed line, in a band of its colour that "
             f"is one standard deviation each way. {spread}{sites * bool(len(view.result.sites))}",
             _pairs([*scores.by_hook(view), *scores.others_by_hook(view)]),
-            is_open=not view.axes,
+            is_open=is_open,
         ),
         Section(
             "counter",
@@ -98,7 +99,7 @@ def _overview(view: View) -> list[Section]:
                     *geometry.at_every_hook(view, ["depth"]),
                 ]
             ),
-            is_open=not view.axes,
+            is_open=is_open,
         ),
     ]
 
@@ -125,7 +126,7 @@ def _verdicts(view: View) -> list[Section]:
             "effects",
             "Is it used?",
             f"The counter is edited at one hook. {effect} The placebo is a random edit of the same "
-            "size.",
+            "size. Point at a faint marker to see why the test cannot tell.",
             _pairs(causal.effects(view)),
         ),
         Section(

@@ -19,7 +19,6 @@ from counterlens.plots.wording import (
     UNITS,
     Row,
     axis_value,
-    listed,
     probe_name,
     target_name,
 )
@@ -236,7 +235,9 @@ class Selection:
         notes += [f"⚠ {PUBLISHED}"] if key.get("protocol") == "published" else []
         if short := [m for m in tags.get("model", ()) if view.falls_short(key | {"model": m})]:
             is_one = all(axis in key for axis in (*view.axes, *view.repeats))
-            notes.append(f"⚠ {listed(short) if is_one else 'a model here'} falls short")
+            notes.append(
+                f"⚠ {short[0] if is_one and len(short) == 1 else 'a model here'} falls short"
+            )
         seed = {axis.capitalize(): axis_value(key[axis]) for axis in view.repeats if axis in key}
         stem = re.sub(r"\W+", "-", " ".join(map(axis_value, key.values()))).removeprefix("strict-")
         menus = {**seed, **(choices or {})}

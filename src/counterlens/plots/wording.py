@@ -29,8 +29,8 @@ _TARGETS = FORM_NAMES | {"top": "top of stack", "distance": "distance to top"}
 
 
 def literal(text: object) -> str:
-    """Text that plotly shows as it is: its labels read HTML tags, and TeX between dollars."""
-    return html.escape(str(text), quote=False).replace("$", "&#36;")
+    """Text that plotly shows as it is: its labels read HTML tags, $TeX$ and %{templates}."""
+    return html.escape(str(text), quote=False).replace("$", "&#36;").replace("%{", "&#37;{")
 
 
 def wrapped(lines: Iterable[str], characters: int) -> str:
@@ -77,6 +77,10 @@ def axis_value(value: object) -> str:
     if pd.isna(value):
         return "default"
     return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -67,7 +67,6 @@ function refreshGallery(gallery) {
   for (const old of all("figure", gallery)) {
     approaching.unobserve(old);
     nearScreen.delete(old);
-    all(".plot", old).forEach((plot) => Plotly.purge(plot));
   }
   const built = shown.map((figure) => buildFigure(figure, section));
   gallery.querySelector(".figures").replaceChildren(...built);

@@ -70,7 +70,7 @@ def test_each_verdict_has_its_evidence(screen, full):
     assert row["Model"] == "tracr shuffle2 · depth of ()"
     assert row["Finding"] == f"Stores depth itself. R² {probe.r2:.2f} at 0 post"
     assert row["Readable"] == (
-        f"yes accuracy {verdict.score:.3f} at 0 post token and position {verdict.token_position:.3f}"
+        f"yes accuracy {probe.score:.3f} at 0 post token and position {probe.token_position:.3f}"
     )
     assert row["Learned"] == (
         f"yes on 40 strings: {few.score:.3f}, twins {few.untrained:.3f} in full: "

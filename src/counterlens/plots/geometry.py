@@ -17,6 +17,7 @@ _STILL_A_FAN = (
     "smaller ones, which this picture does not show."
 )
 _THREAD = "#aab2ba"
+_TOGETHER = 0.05  # of the plot's height, for all lines to be named as one
 _APART = 0.25  # of the plot's height, for two lines to be named
 
 
@@ -64,6 +65,7 @@ def _panel(chosen: Selection, against: str, choice: str) -> Panel:
     form, remarks = _form(chosen), []
     if against == "depth":
         traces += (fan := _named_positions(depth, position, y))
+        traces += _named_line(depth, position, y)
         remarks = [_STILL_A_FAN] if fan and form == "depth" else []
         xaxis = marks.whole_number_axis("depth", rows["depth"])
     share = rows["pc1_share"].iloc[0]
@@ -117,6 +119,15 @@ def _named_positions(depth: np.ndarray, position: np.ndarray, y: np.ndarray) -> 
             (late, "bottom center", -0.06 * np.ptp(y)),
         )
     ]
+
+
+def _named_line(depth: np.ndarray, position: np.ndarray, y: np.ndarray) -> list[Json]:
+    """Where all positions lie on one line, a reader would otherwise take it for one position."""
+    heights = pd.Series(y).groupby(depth)
+    if np.ptp(position) == 0 or (heights.max() - heights.min()).max() >= _TOGETHER * np.ptp(y):
+        return []
+    middle = (means := heights.mean()).iloc[[len(means) // 2]]
+    return [marks.labels(["  every position"], middle.index, middle, "bottom right")]
 
 
 def _form(chosen: Selection) -> str | None:

@@ -1,12 +1,17 @@
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from rich.console import Console
+from rich.text import Text
+from stock import forbid_network, hugging_face_model
 
 import counterlens as cl
+from counterlens import terminal
 from counterlens.cli import main
-from counterlens.results.headlines import headlines
 
 ANBN = """
 name = "a/n b/n"
@@ -23,6 +28,7 @@ rule = [
 
 @pytest.fixture(autouse=True)
 def workspace(tmp_path, monkeypatch, trained_dyck1, dyck1):
+    forbid_network(monkeypatch)
     monkeypatch.chdir(tmp_path)
     cl.save(trained_dyck1, "model")
     (tmp_path / "strings.txt").write_text("\n".join(dyck1.sample(600, max_len=20)))
@@ -34,7 +40,8 @@ def command(line):
 
 
 def test_help_does_not_import_torch():
-    code = "from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
+    code = "from counterlens import terminal
+from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
     code += "    import sys; print('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--probe-layers" in done.stdout
@@ -50,11 +57,11 @@ def test_train_evaluate_and_probe_the_published_corpus(reference, workspace, cap
     assert set(table.string[table.trained_on]) <= seen
     fresh = table.correct[~table.trained_on]
     assert fresh.mean() >= 0.99
-    assert f"{fresh.sum():,} of {len(fresh):,} strings not known" in capsys.readouterr().out
+    assert f"{fresh.sum():,} of {len(fresh):,} unseen strings" in capsys.readouterr().out
 
     command(f"probe s2 --strings {corpus / 'test0.txt'} --out probed")
     assert capsys.readouterr().out.endswith("Report: probed/report.html\n")
-    assert headlines(cl.load_result("probed")).readable.all()
+    assert cl.load_result("probed").verdicts.readable.all()
     report = workspace / "probed" / "report.html"
     first = report.read_text(encoding="utf-8")
     report.unlink()
@@ -87,11 +94,11 @@ def test_a_second_run_gets_a_folder_of_its_own(workspace):
 def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, capsys):
     (workspace / "mine.toml").write_text(ANBN)
     command("run mine.toml --out out")
-    assert "No Tracr control" in capsys.readouterr().out
+    assert "no Tracr model" in capsys.readouterr().out
     (workspace / "mine.toml").unlink()
     command("evaluate out/models/a_n_b_n-trained")
     assert "25 of 25 strings seen in training" in capsys.readouterr().out
-    assert headlines(cl.load_result("out"))[["readable", "used"]].isna().all(axis=None)
+    assert cl.load_result("out").verdicts[["readable", "used"]].isna().all(axis=None)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +115,7 @@ def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, caps
         ("probe model --strings bad.txt", "()" * 400, "line 1: the string has 800 tokens"),
         ("probe model --strings none.txt", "", "cannot read none.txt"),
         ("probe model --hooks blocks.7.hook_resid_post", "", "has no hook"),
-        ("evaluate nowhere", "", "nowhere is not a model folder"),
+        ("evaluate nowhere", "", "there is no folder nowhere"),
         ("report model", "", "model is not a result folder"),
         ("reproduce --checkpoints nowhere", "", "nowhere/dyck1/model.pt"),
     ],
@@ -131,7 +138,7 @@ def test_run_is_quiet_and_finds_tracrs_counter(workspace):
     assert done.stderr == ""
     folder = workspace / "results" / "run"
     assert {"scores.csv", "effects.csv", "report.html"} <= {path.name for path in folder.iterdir()}
-    best = headlines(cl.load_result(folder))
+    best = cl.load_result(folder).verdicts
     tracr = best[best.model == "tracr"]
     assert len(tracr) == 2
     assert tracr[["readable", "used"]].fillna(False).all(axis=None)
@@ -149,4 +156,84 @@ def test_reproduce_makes_every_table():
     tracr = result.scores.query("model == 'tracr'").groupby(["protocol", "kind"]).score.max()
     assert len(tracr) == 4 and tracr.min() >= 0.99
     assert result.axes == ()
-    assert "trained here" in result.settings["notes"][0]
+    assert "trained here" in result.notes[0]
+
+
+BOUNDED = "--language dyck-1-3 --alphabet ab --vocab a=0 b=1"
+
+
+def test_the_published_bounded_dyck_model_gives_its_known_answers(reference, capsys):
+    command(f"examine {reference / 'bounded-gpt2'} {BOUNDED} --readout sigmoid --strings 1500")
+    printed = capsys.readouterr()
+    assert printed.err == "" and "depth_per_position" in printed.out
+    result = cl.load_result("results/examine")
+    verdict = result.verdicts.iloc[0]
+    assert (verdict.recognition, verdict.readable, verdict.used) == (1, True, True)
+    assert (result.subjects[0]["prefix"], result.subjects[0]["readout"]) == ([2], "sigmoid")
+
+
+@pytest.mark.parametrize(
+    ("flags", "printed"),
+    [
+        ("--prefix 2 --suffix 4 --readout sigmoid --task next", "100 of 100 distinct strings"),
+        ("--readout softmax --suffix 4", "100 of 100 distinct strings"),
+        ("--readout sigmoid --prefix", "with prefix=(2,) it gets 100%"),
+        ("--readout 0.4", "with readout='sigmoid' it gets 100%"),
+        ("--readout sigmoid --trained-on seen.txt", "99 of 99 strings longer than any seen"),
+    ],
+)
+def test_the_flags_say_how_a_model_is_read(reference, workspace, capsys, flags, printed):
+    strings = cl.language("dyck-1-3", alphabet="ab").sample(99, min_len=4)
+    (workspace / "ab.txt").write_text("\n".join(["ab", *strings]))
+    (workspace / "seen.txt").write_text("ab")
+    command(f"evaluate {reference / 'bounded-gpt2'} {BOUNDED} --strings ab.txt {flags}")
+    assert printed in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "needs --language"),
+        ("--language dyck1", "it has no tokenizer; give the ids with"),
+        ("--language dyck1 --vocab a=0 b=1", "no token for '('"),
+        ("--language dyck1 --vocab (:0", "write each as symbol=id"),
+        ("--language dyck1 --vocab (=7 )=10", "token id 10 is outside its 10 tokens"),
+        ("--language dyck1 --vocab (=7 )=3 (=4", "--vocab has '(' twice"),
+        ("--language dyck1 --vocab (=7 )=3 --readout argmax", "must be 'softmax', 'sigmoid'"),
+        ("--language dyck1 --vocab (=7 )=3 --strings long.txt", "long.txt, line 2: the string has"),
+        ("--language dyck1 --vocab (=7 )=3 --pairs ()", "--pairs goes with --language text"),
+        ("--language text --strings long.txt", "text is for pretrained models"),
+    ],
+)
+def test_a_hugging_face_folder_with_the_wrong_flags(workspace, capsys, flags, message):
+    hugging_face_model().save_pretrained("theirs")
+    (workspace / "long.txt").write_text("()\n" + "()" * 32)
+    capsys.readouterr()
+    with pytest.raises(SystemExit):
+        command(f"examine theirs {flags}")
+    (printed,) = capsys.readouterr().err.splitlines()
+    assert message in printed
+    assert not (workspace / "results").exists()
+
+
+def test_a_corpus_in_other_symbols_with_an_end_marker(reference, capsys):
+    corpus = f"--strings {reference / 'dyck-2-3' / 'k2_m3_tr2000000.dev'} --end END"
+    command(f"train dyck-2-3 --alphabet (a a) (b b) {corpus} --steps 2 --width 8 --out theirs")
+    assert cl.load("theirs").counterlens.language.alphabet == ("(a", "a)", "(b", "b)")
+    command(f"evaluate theirs {corpus}")
+    assert "strings seen in training" in capsys.readouterr().out
+    command("probe theirs --strings 20 --baselines --hooks hook_embed")
+    assert "too few strings wholly right" in capsys.readouterr().out
+
+
+def test_a_narrow_terminal_gets_every_cell_of_the_table(monkeypatch, capsys):
+    verdicts = cl.load_result(Path(__file__).parent / "fixtures" / "result-v2").verdicts
+    terminal.show_verdicts(verdicts.assign(model="[red]x"))
+    header, row = capsys.readouterr().out.strip().splitlines()
+    assert header.split() == list(verdicts.loc[:, :"stored_as"])
+    assert row.startswith("[red]x ") and f" {verdicts.score[0]:.3f} " in row
+    monkeypatch.setattr(terminal, "Console", partial(Console, force_terminal=True, width=90))
+    terminal.show_verdicts(verdicts.assign(model="[red]x"))
+    lines = Text.from_ansi(capsys.readouterr().out).plain.splitlines()
+    assert max(map(len, lines)) <= 90
+    assert set(" ".join(lines).split()) == {*header.split(), *row.split()}

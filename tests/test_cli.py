@@ -40,8 +40,7 @@ def command(line):
 
 
 def test_help_does_not_import_torch():
-    code = "from counterlens import terminal
-from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
+    code = "from counterlens.cli import main\ntry: main(['probe', '--help'])\nfinally:\n"
     code += "    import sys; print('torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--probe-layers" in done.stdout

@@ -72,6 +72,7 @@ _LLAMA = {**_ATTENTION, "intermediate_size": 32, "num_key_value_heads": 1}
 _FAMILIES = {
     "gpt2": _ATTENTION,
     "gpt_neox": {**_ATTENTION, "intermediate_size": 32},
+    "gptj": {**_ATTENTION, "rotary_dim": 4},
     "llama": _LLAMA,
     "gemma2": {**_LLAMA, "head_dim": 8},
     "olmo2": _LLAMA,

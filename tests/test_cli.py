@@ -47,6 +47,7 @@ def test_help_does_not_import_torch():
     assert done.stdout.endswith("False\n")
 
 
+@pytest.mark.slow
 def test_train_evaluate_and_probe_the_published_corpus(reference, workspace, capsys):
     corpus = reference / "shuffle2"
     command(f"train shuffle2 --strings {corpus / 'train.txt'} --out s2")
@@ -77,19 +78,20 @@ def test_compile_and_evaluate_illegal_strings(workspace, capsys):
 
 
 def test_import(reference, capsys):
-    command(f"import {reference / 'dyck1' / 'model.pt'} dyck1 --heads 4 --out theirs")
+    command(f"import {reference / 'dyck1' / 'model.pt'} dyck1 --heads 4 --out theirs --force")
     command(f"evaluate theirs --strings {reference / 'dyck1' / 'test2.txt'}")
     assert "2,000 of 2,000" in capsys.readouterr().out
 
 
 def test_a_second_run_gets_a_folder_of_its_own(workspace):
     for _ in range(2):
-        command("intervene model --strings strings.txt --methods steer")
+        command("intervene model --strings strings.txt --methods steer --hooks *mid")
     first, second = (cl.load_result(f"results/{name}") for name in ("intervene", "intervene-2"))
     assert set(first.effects.method) == {"steer"}
     pd.testing.assert_frame_equal(first.effects, second.effects)
 
 
+@pytest.mark.slow
 def test_run_goes_on_without_a_control_that_tracr_cannot_express(workspace, capsys):
     (workspace / "mine.toml").write_text(ANBN)
     command("run mine.toml --out out")

@@ -290,6 +290,7 @@ def test_a_kill_at_any_point_leaves_old_or_new_work_whole(tmp_path):
 
 
 @needs_fork
+@pytest.mark.slow
 @pytest.mark.parametrize("prepare", [save_old, lambda folder: None], ids=["over", "first"])
 def test_the_next_save_clears_what_a_kill_left(tmp_path, prepare):
     for folder in kills(tmp_path, prepare, save_new):

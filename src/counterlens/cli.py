@@ -176,8 +176,8 @@ def evaluate(
     summary = summarise(table)
     terminal.show_recognition(summary)
     if summary["falls_short"]:
-        few = cl.recognition(subject, language, table["string"].head(100), **dict(options))
-        if cause := few.get("likely_cause"):
+        explained = cl.recognition(subject, language, table["string"], **dict(options))
+        if cause := explained.get("likely_cause"):
             terminal.complain(f"warning: {cause}")
     if out:
         with saving(out, "evaluation", overwrite) as folder:

@@ -98,9 +98,8 @@ class Next(Task):
 
     def loss(self, logits: Logits, answers: Answers) -> Losses:
         wanted = self.wanted(answers)
-        return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean(
-            -1
-        )
+        by_symbol = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        return by_symbol.mean(-1)
 
 
 class Depth(Task):

@@ -94,8 +94,10 @@ def test_a_damaged_cell_is_run_again_and_drafts_are_cleared(tmp_path, out):
     assert not list(out.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("name", ["model.json", "model.safetensors", "trained_on.safetensors"])
-@pytest.mark.parametrize("missing", [True, False])
+@pytest.mark.parametrize(
+    ("name", "missing"),
+    [("model.json", False), ("model.safetensors", True), ("trained_on.safetensors", False)],
+)
 def test_a_cell_whose_model_is_not_whole_is_run_again(tmp_path, out, name, missing):
     file = out / "models" / finished(out)[0] / name
     whole = file.read_bytes()

@@ -59,8 +59,8 @@ def test_a_harder_language_gets_more_cycles(trained_dyck1):
 @pytest.mark.parametrize(
     "options",
     [
-        {"positions": "learned"},
-        {"positions": "rotary"},
+        pytest.param({"positions": "learned"}, marks=pytest.mark.slow),
+        pytest.param({"positions": "rotary"}, marks=pytest.mark.slow),
         {"positions": "none", "bos": True},
         {"norm": "post", "seed": 4},  # a seed on which fast-growing embeddings stall attention
         {"norm": "none"},

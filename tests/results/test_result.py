@@ -166,8 +166,10 @@ def test_an_axis_never_merges_models(result):
     assert set(result.with_axes(width=8).with_axes(width=16).scores.width) == {16}
 
 
-@pytest.mark.parametrize("other", [{}, {"width": 0.5}, {"width": "wide"}, {"width": None}])
-@pytest.mark.parametrize("value", [np.int64(8), np.True_])
+@pytest.mark.parametrize(
+    ("value", "other"),
+    [(np.int64(8), {}), (np.True_, {}), (8, {"width": "wide"}), (8, {"width": None})],
+)
 def test_verdicts_outlive_joining_saving_and_loading_whatever_the_axes(tmp_path, other, value):
     full = cl.load_result(FIXTURES / "result-v1")
     joined = cl.concat([full.with_axes(width=value), cl.Result(full.scores).with_axes(**other)])

@@ -72,3 +72,17 @@ def test_a_scale_that_the_norm_removes_changes_no_share(dyck1, family):
             block.self_attn.o_proj.weight *= 30
     assert cl.heads(subject, dyck1, strings).writes.tolist() == pytest.approx([*before], abs=0.01)
     assert before[:2].sum() == pytest.approx(1, abs=0.05)  # the embedding holds no count
+
+
+def test_heads_whose_patterns_no_hook_reaches_are_refused(dyck1):
+    subject = cl.Subject(hugging_face_model("gptj"), vocab=VOCAB)
+    with pytest.raises(cl.InputError, match=r"never reaches blocks\.0\.attn\.hook_pattern"):
+        cl.heads(subject, dyck1, 50)
+
+
+@pytest.mark.parametrize(("family", "maskable"), [("gpt2", True), ("opt", False)])
+def test_masking_is_reported_only_where_it_takes_effect(family, maskable):
+    vocab = {"(": 3, ")": 4, "[": 5, "]": 6}
+    subject = cl.Subject(hugging_face_model(family), vocab=vocab, task="lm")
+    heads = cl.heads(subject, "dyck2", cl.language("dyck2").sample(100, max_len=12))
+    assert heads.top_attention.notna().all() and heads.top_mask_drop.notna().any() == maskable

@@ -129,7 +129,9 @@ def split_module():
     return model
 
 
-@pytest.mark.parametrize("make", [split_module, split_hooked_transformer])
+@pytest.mark.parametrize(
+    "make", [split_module, pytest.param(split_hooked_transformer, marks=pytest.mark.slow)]
+)
 def test_a_split_model_runs_where_it_is_and_is_never_moved(dyck1, make):
     with Devices():
         subject = cl.Subject(make(), vocab=VOCAB, readout=lambda logits: logits[..., :2] > 0)

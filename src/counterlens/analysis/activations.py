@@ -61,9 +61,8 @@ def activations(
         }
     )
     for index, name in enumerate(language.counter_names):
-        rows[f"counter {name}" if name in rows else name] = trace.counters[:, index].astype(
-            np.int64
-        )
+        column = f"counter {name}" if name in rows else name
+        rows[column] = trace.counters[:, index].astype(np.int64)
     if language.stack_pairs and trace.top is not None and trace.distance is not None:
         openers = alphabet[[opening for opening, _ in language.stack_pairs]]
         rows["top"] = pd.Series(openers[trace.top]).where(trace.top >= 0)

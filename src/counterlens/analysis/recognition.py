@@ -195,8 +195,10 @@ def _outcomes(found: Examinee, strings: Indices) -> pd.DataFrame:
 
 def _length_limit(correct: pd.Series, lengths: Indices) -> str | None:
     """Whether it fails only on long strings, which it may never have been trained on."""
-    up_to = correct.groupby(lengths).agg(["sum", "size"]).cumsum()
-    good = up_to[(up_to["sum"] >= RECOGNISED * up_to["size"]) & (up_to["size"] >= _TRIAL_STRINGS)]
+    by_length = correct.groupby(lengths)
+    right, count = by_length.sum().cumsum(), by_length.size().cumsum()
+    good = count[(right >= RECOGNISED * count) & (count >= _TRIAL_STRINGS)]
+    good = good[by_length.mean()[good.index] >= RECOGNISED]
     if good.empty:
         return None
     return (

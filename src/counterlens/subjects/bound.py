@@ -72,19 +72,19 @@ class BoundModel:
 
     @cached_property
     def training_strings(self) -> TrainingStrings:
-        given, card = list(self.subject.trained_on or ()), self.card
         if self.subject.trained_on is None or isinstance(self.language, Text):
-            hashes, longest = (
-                (card.trained_on, card.history.longest_string) if card else (None,) * 2
-            )
-            return TrainingStrings(hashes, longest)
+            if self.card is None:
+                return TrainingStrings(None, None)
+            return TrainingStrings(self.card.trained_on, self.card.history.longest_string)
         # A corpus may hold the empty string, which has no token to judge.
-        kept = [
-            i for i, string in enumerate(given) if not isinstance(string, str) or string.strip()
-        ]
-        if not kept:
+        given = {
+            f"trained_on[{index}]": string
+            for index, string in enumerate(self.subject.trained_on)
+            if not isinstance(string, str) or string.strip()
+        }
+        if not given:
             return TrainingStrings(np.empty(0, dtype=np.uint64), None)
-        corpus = self.language.encode([given[i] for i in kept], lambda i: f"trained_on[{kept[i]}]")
+        corpus = self.language.encode(given.values(), list(given).__getitem__)
         return TrainingStrings(corpus.hashes, int(corpus.lengths.max()))
 
     def hooks(self, patterns: Sequence[str] | None, *, edited: bool = False) -> list[str]:

@@ -59,7 +59,7 @@ def looking(
     frame = pd.DataFrame(
         {name: values.flatten().double().numpy() for name, values in columns.items()}, index
     )
-    if (tops >= 0).any() and model.task:
+    if (tops >= 0).any() and model.task and all(layer.maskable for layer in layers):
         masked = frame["top_attention"].nlargest(sample.effort.heads).index
         frame = frame.join(_mask_drops(sample, dependence, layers, masked, tops))
     return frame.reset_index()

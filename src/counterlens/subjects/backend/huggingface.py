@@ -91,7 +91,7 @@ def bridged(model: Any) -> Backend:
             shell = copy.deepcopy(model, shared)
             bridge = build_bridge_from_module(shell, architecture, hf_config=shell.config).eval()
         faithful = agree(model(tokens).logits, bridge(tokens))
-    except (ValueError, RuntimeError, AttributeError):  # it has no adapter that fits this model
+    except Exception:  # an adapter that does not fit this model can fail in any way
         faithful = False
     return Bridged(model, bridge) if faithful else Unbridged(model)
 

@@ -56,8 +56,8 @@ def measure() -> list[Row]:
     theirs_s, theirs = timed(lambda: with_plain_loop(model, language, strings), repeats=3)
     gap = (ours["effect"] - theirs["effect"]).abs().max()
     note = (
-        "Both sides choose, fit and score the edits with our code, and differ in how they run them. "
-        f"The accuracy is the mean effect, and no effect differs by more than {gap:.3f}."
+        "Both sides choose, fit and score the edits with our code, and differ in how they run "
+        f"them. The accuracy is the mean effect, and no effect differs by more than {gap:.3f}."
     )
     against = "`run_with_hooks` on batches of one length"
     means = ours["effect"].mean(), theirs["effect"].mean()

@@ -81,10 +81,10 @@ def measure() -> list[Row]:
     with warnings.catch_warnings(action="ignore"):
         theirs_s, theirs = timed(lambda: careful_script(model, language, strings, ours["twins"]))
     note = (
-        "The script fits each probe, its control and the token-and-position probe on every row, and "
-        "as many twins as ours drew on 40 and 160 strings. Ours also gives intervals, recognition, "
-        "tables of failures, and three twins at the probe's own size. Accuracy is the mean over "
-        "hooks and counters."
+        "The script fits each probe, its control and the token-and-position probe on every row, "
+        "and as many twins as ours drew on 40 and 160 strings. Ours also gives intervals, "
+        "recognition, tables of failures, and three twins at the probe's own size. Accuracy is the "
+        "mean over hooks and counters."
     )
     work, against = "Probing Shuffle-2, with baselines and twins", "a careful scikit-learn script"
     accuracies = ours["score"].mean(), np.mean(list(theirs.values()))

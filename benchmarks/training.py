@@ -40,8 +40,8 @@ def _compare(language):
     )
     note = (
         f"The median of {len(SEEDS)} seeds on each side, from the same initial weights. The loop "
-        f"checks {CHECKED} strings every {CHECK_EVERY} steps and stops at its first 99%; ours stops "
-        "at 99.7%. Labelling and checks are timed on both sides."
+        f"checks {CHECKED} strings every {CHECK_EVERY} steps and stops at its first 99%; ours "
+        "stops at 99.7%. Labelling and checks are timed on both sides."
     )
     against = "the paper's loop, up to its first 99%"
     return Row(f"Training {language.name} to 99%", against, *seconds, *rates, note=note)

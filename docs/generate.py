@@ -17,7 +17,8 @@ MARKED = re.compile(r"(<!-- arguments of (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 def table(name):
     function = getattr(cl, name)
-    described = {each.arg_name: each.description for each in docstring_parser.parse(function.__doc__).params}
+    documented = docstring_parser.parse(function.__doc__).params
+    described = {each.arg_name: each.description for each in documented}
     lines = ["| Argument | Default | Meaning |", "| --- | --- | --- |"]
     for parameter in inspect.signature(function).parameters.values():
         has_default = parameter.default not in (parameter.empty, None)

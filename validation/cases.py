@@ -203,7 +203,7 @@ def every_case(seed, n_never_trained):
 
 
 def wrong_answers(case, result):
-    """For each verdict that is known: its family, its name, what it was, and whether that is wrong."""
+    """For each known verdict: its family, its name, what it was, and whether that is wrong."""
     verdicts = result.verdicts.astype(object).where(result.verdicts.notna(), None)
     for row in verdicts.to_dict("records"):
         is_depth = row["target"] == "depth"

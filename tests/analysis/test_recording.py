@@ -1,4 +1,4 @@
-"""Shared activations equal those of plain runs, whatever was asked for before and fits in memory."""
+"""Shared activations equal those of plain runs, whatever was asked for before or has room."""
 
 import numpy as np
 import pytest

@@ -132,9 +132,9 @@ def within(found: Examinee, max_length: int | None, max_depth: int | None) -> Ex
         inside &= True if bound is None else sizes <= bound
     if inside.all() or inside.sum() < 2:
         raise InputError(
-            f"{'every' if inside.all() else 'hardly any'} string is within the bound: their lengths "
-            f"run from {corpus.lengths.min()} to {corpus.lengths.max()}, and their greatest "
-            f"depths from {depths.min()} to {depths.max()}"
+            f"{'every' if inside.all() else 'hardly any'} string is within the bound: their "
+            f"lengths run from {corpus.lengths.min()} to {corpus.lengths.max()}, and their "
+            f"greatest depths from {depths.min()} to {depths.max()}"
         )
     trace = found.trace.select(np.argsort(~inside, kind="stable"))
     return replace(found, trace=trace, n_test=int((~inside).sum()))

@@ -55,8 +55,14 @@ def _points(
     usual = _means(depth, cells)[cells]
     spread = _means((depth - usual).square(), places)
     slopes = _means(centred * (depth - usual), places) / spread.clamp(min=1e-6)
-    groups, keys = pd.MultiIndex.from_arrays([depths, places]).factorize(sort=True)
-    points = keys.to_frame(index=False, name=["depth", "position"]).assign(rows=np.bincount(groups))
+    groups, keys = pd.factorize(depths * _MOST_POSITIONS + places, sort=True)
+    points = pd.DataFrame(
+        {
+            "depth": keys // _MOST_POSITIONS,
+            "position": keys % _MOST_POSITIONS,
+            "rows": np.bincount(groups),
+        }
+    )
     at = points["position"].to_numpy(copy=True)
     means = _means(centred, groups) + _means(usual, groups) * slopes[at]
     kept = torch.from_numpy(points["rows"].to_numpy() >= _MIN_ROWS) & (spread[at, 0] > 0.1)

@@ -62,7 +62,9 @@ def test_the_headline_leads_with_the_form_and_counts_tracr_apart(screen):
     )
 
 
-def test_each_verdict_has_its_evidence(screen, full):
+def test_each_verdict_has_its_evidence(full):
+    full = changed(full, where=f"hook == '{POST}'", learned=True, validation=2.0)
+    screen = FirstScreen(full)
     row, verdict = screen.rows[2], full.verdicts.iloc[2]
     own = f"model == 'tracr' and counter == 0 and target == 'depth' and hook == '{POST}'"
     few, edit, probe = (t.query(own).iloc[0] for t in (full.curves, full.effects, full.scores))

@@ -32,7 +32,6 @@ TEMPLATE: Json = {
             "orientation": "h",
             "traceorder": "normal",
             "font": {"size": 11},
-            "maxheight": 1,
             "x": 0,
             "y": 0,
             "xref": "container",

@@ -1,6 +1,6 @@
 """Write the tables of arguments in reference.md from the code's signatures and docstrings.
 
-    python docs/generate.py
+python docs/generate.py
 """
 
 import inspect

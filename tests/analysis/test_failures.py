@@ -34,6 +34,8 @@ def test_a_depth_never_fitted_counts_as_an_error(dyck1, tracr_dyck1):
     assert (by_depth.error[by_depth.depth > 8] == 1).all()
     assert (by_depth.error[by_depth.depth <= 8] < 0.02).all()
     assert (by_depth.model_accuracy == 1).all()
+    verdict = errors.result.verdicts.iloc[0]
+    assert verdict[["readable", "learned"]].isna().all() and "cannot name a depth" in verdict.reason
 
 
 def test_the_figure_for_longer_strings_is_that_of_the_positions_never_fitted(dyck1, trained_dyck1):

@@ -234,3 +234,15 @@ def test_the_task_can_be_an_axis(tmp_path):
     assert result.verdicts.task.tolist() == ["lm", "accept"]
     assert result.verdicts.recognition.notna().all()
     assert set(result.effects.method[result.effects.task == "accept"]) == {"erase"}
+
+
+def test_a_stack_with_its_own_alphabet_and_the_roles_of_its_heads(tmp_path):
+    top = 'language = "dyck2"\nalphabet = "aAbB"\nhead_roles = true'
+    outcome = sweep_here(write_sweep(tmp_path, top), tmp_path / "out")
+    assert outcome.failures == []
+    assert outcome.result.verdicts.target.tolist() == ["depth", "top", "distance"]
+    assert outcome.result.heads.top_attention.between(0, 1).all()
+    (cell,) = finished(tmp_path / "out")
+    assert cl.load(tmp_path / "out" / "models" / cell).counterlens.language.alphabet == tuple(
+        "aAbB"
+    )

@@ -232,6 +232,14 @@ def test_concat_never_merges_two_models_of_one_name(two):
     assert joined.verdicts.used.tolist() == [pd.NA, True]
 
 
+def test_a_result_without_a_seed_axis_joins_those_with_one(two):
+    good, weak, compare, effects = two
+    seeds = [compare(trained=weak).with_axes(seed=seed) for seed in (1, 2)]
+    joined = cl.concat([*seeds, compare(good=good).adding(effects=effects)])
+    assert joined.verdicts.seed.tolist() == [1, 2, 0]
+    assert joined.verdicts.used.tolist() == [pd.NA, pd.NA, True]
+
+
 def test_what_is_no_table_of_its_kind_is_refused(two, result):
     effects = two[-1]
     for tables, message in (

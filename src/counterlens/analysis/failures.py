@@ -65,7 +65,7 @@ class Errors:
     @property
     def worst(self) -> pd.DataFrame:
         """Strings with their true and decoded depths, most mistakes first."""
-        examples = self.result.examples.merge(self.overall[["counter", "hook"]])
+        examples = self.result.examples.merge(self.overall[["counter", "hook", "probe_layers"]])
         return examples.drop(columns="rank").sort_values(
             "mistakes", ascending=False, kind="stable", ignore_index=True
         )
@@ -251,7 +251,12 @@ def _pick_examples(probes: Sequence[tuple[Probed, Key]]) -> list[np.ndarray]:
 
 def _examples(probed: Probed, best: Key, picked: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
     corpus = probed.plan.corpus
-    for key in (Key(hook, best.question) for hook in probed.hooks):
+    sizes = [
+        question
+        for question in probed.plan.questions
+        if (question.labels, question.kind) == (best.question.labels, best.question.kind)
+    ]
+    for key in (Key(hook, question) for question in sizes for hook in probed.hooks):
         for rank, places in enumerate(picked):
             rows = probed.plan.scored[places]
             truth, decoded = (

@@ -210,7 +210,8 @@ def concat(results: Iterable[Result]) -> Result:
 
 def _join(parts: list[Result]) -> Result:
     axes = tuple(dict.fromkeys(axis for part in parts for axis in part.axes))
-    tables = {name: stack(name, (part.tables[name] for part in parts)) for name in SCHEMAS}
+    own = [_tables_along(part, axes) for part in parts]
+    tables = {name: stack(name, (each[name] for each in own)) for name in SCHEMAS}
     # An axis has one type in every table, whichever of the parts have rows there.
     types = tables["scores"].dtypes[list(axes)].to_dict()
     for name, frame in tables.items():
@@ -228,6 +229,19 @@ def _join(parts: list[Result]) -> Result:
         axes=axes,
         lenses=tuple(kept for part in parts for kept in part.lenses),
     )
+
+
+def _tables_along(part: Result, axes: Sequence[str]) -> dict[str, pd.DataFrame]:
+    """Every result knows its seed and its task, so where another makes one an axis, it can too."""
+    tables = part.tables
+    for axis in set(axes) - set(part.model_key):
+        source = part.scores if axis in part.scores else part.models
+        if axis in source:
+            values = source[[*part.model_key, axis]].drop_duplicates()
+            for name, frame in tables.items():
+                if len(frame) and "model" in frame and axis not in frame:
+                    tables[name] = frame.merge(values, how="left")
+    return tables
 
 
 def _is_ambiguous(parts: list[Result]) -> bool:

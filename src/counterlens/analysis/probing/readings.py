@@ -130,6 +130,8 @@ def _readable(
     """Whether the probe beats both baselines; or None, and why that cannot be told."""
     if plan.why_no_verdict:
         return None, plan.why_no_verdict
+    if plan.scored_on == "deeper" and question.kind == "classify":
+        return None, "A classifier cannot name a depth that it was not fitted on; use probe."
     if missing := [name for name in ("majority", "token_position") if name not in baselines]:
         return None, f"The baseline {missing[0]} was left out; add it to baselines."
     if np.isnan(score.value):

@@ -21,6 +21,7 @@ from counterlens.subjects.identity import how_read
 _JUDGED_STRINGS = 2000
 _MORE_THAN_A_BIT = 0.1  # in accuracy
 _STORED = 0.95  # the R² from which a hook holds a form of the counter
+_AS_WELL = 0.01  # two forms whose R² differ by less are read equally well
 _CLEARLY_ABOVE = 0.5  # the share of what token and position leave over that it must explain
 
 
@@ -170,12 +171,15 @@ def _form(
 ) -> str | None:
     """The most exact form of the counter that one linear map reads here, at every position."""
     held = {
-        labels.target
+        labels.target: r2[hook, labels]
         for labels, baseline in table_r2.items()
         if counter in labels.counters
         and r2[hook, labels] >= _STORED
         and r2[hook, labels] - baseline > _CLEARLY_ABOVE * (1 - baseline) + 0.005
     }
+    # An MLP can bend the ratio into something near the depth. That is still the ratio's doing.
+    if held.get("depth_per_position", 0) > held.get("depth", 0) + _AS_WELL:
+        return "depth_per_position"
     return next((form for form in FORMS if form in held), None)
 
 

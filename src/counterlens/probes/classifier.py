@@ -24,6 +24,7 @@ SHRINKAGES = (0.0, 0.05, USUAL_SHRINKAGE, 10.0, 100.0, 1e3, 1e4)
 NEGLIGIBLE_ERROR = 0.002
 # Where a fit is right on its own rows, a validation error above this is worth more shrinkage.
 OVERFITTED_ERROR = 0.1
+SMALL_ERROR = 0.05
 VALIDATION_ROWS = 8192  # enough to choose by
 # A class that a warm start never saw begins this many nats behind the one that it is taken for.
 NEWCOMER_HANDICAP = 2.0
@@ -59,9 +60,11 @@ def fit_classifier(
         return problem.solve(0.0, warm).layer
 
     best = problem.solve(USUAL_SHRINKAGE, warm)
-    # Where discriminant analysis alone beats that at either extreme, a descent from it may too.
+    # Where discriminant analysis alone matches that at either extreme, a descent from it may win.
+    # A small error is often halved by the descent, so there it need only come near.
+    to_match = best.error * (2 if NEGLIGIBLE_ERROR < best.error < SMALL_ERROR else 1)
     for extreme in (0.0, max(SHRINKAGES)) if fit.scarce else (0.0,):
-        if problem.guess_error(extreme) < best.error:
+        if problem.guess_error(extreme) < to_match:
             best = min(best, problem.solve(extreme, None), key=lambda found: found.error)
 
     for shrinkage in _worth_trying(best, fit):

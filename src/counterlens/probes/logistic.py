@@ -29,6 +29,9 @@ RIDGE = 0.01  # just enough to keep separable classes finite
 # plus the second share of the objective.
 TOLERANCE = 1e-3
 RELATIVE_TOLERANCE = 0.005
+# Where classes are separable the whole objective is tiny, and the margins still matter. There the
+# first term is at most this share of the objective.
+SEPARATED_TOLERANCE = 0.1
 PATIENCE = 3
 MAX_STEPS = 500
 MEMORY = 6
@@ -121,7 +124,8 @@ class Objective:
             point = point + step
             gains.append(gain)
             value -= gain
-            if sum(gains) * PATIENCE / len(gains) < enough + RELATIVE_TOLERANCE * value:
+            little = min(enough, SEPARATED_TOLERANCE * value) + RELATIVE_TOLERANCE * value
+            if sum(gains) * PATIENCE / len(gains) < little:
                 break
             before, gradient = gradient, self._gradient(rows, point, probabilities)
             change = gradient - before

@@ -35,7 +35,7 @@ def test_only_hidden_layers_read_a_parity(layers):
     (probe,) = fit(inputs, parity(inputs), layers=layers)
     assert len(probe.weights) == layers
     score = (probe(fresh) == parity(fresh)).float().mean()
-    assert score > 0.93 if layers > 1 else score < 0.55
+    assert score > 0.95 if layers > 1 else score < 0.55
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -17,7 +17,7 @@ from counterlens.probes.data import ProbeData
 from counterlens.probes.perceptron import Matrix, Perceptron
 from counterlens.probes.probe import HIDDEN_WIDTH, Layer
 
-STEPS = {2: 300, 3: 130, 4: 130, 5: 12, 6: 12}  # of the stage that has this many layers
+STEPS = {2: 480, 3: 130, 4: 130, 5: 12, 6: 12}  # of the stage that has this many layers
 # On few rows, the first stage ends after this many draws of each, and the others shrink to match.
 MAX_EPOCHS = 20
 LEAST_SHARE_OF_STEPS = 0.25

@@ -5,11 +5,16 @@ by the position. Each pair of brackets runs its own copy.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
+import haiku
 import jax
+import numpy as np
 from tracr.compiler import compiling
 from tracr.compiler.assemble import AssembledTransformerModel
 from tracr.rasp import rasp
+from tracr.transformer.model import Transformer
 
 from counterlens.languages.machine import STATUS_NAMES
 
@@ -33,7 +38,7 @@ def compile_program(pairs: list[tuple[int, int]], max_len: int) -> AssembledTran
     # Counts are read off 1 / (n + 1), whose values come as close as 1 / (L (L + 1)). A power of
     # two scales them without rounding.
     exactness = 2 ** math.ceil(math.log2(2 * max_len * (max_len + 1)))
-    with jax.default_device(jax.devices("cpu")[0]):
+    with jax.default_device(jax.devices("cpu")[0]), haiku.intercept_methods(_by_shape_alone):
         return compiling.compile_rasp_to_model(
             program(pairs, max_len),
             vocab={token(symbol) for pair in pairs for symbol in pair},
@@ -41,6 +46,16 @@ def compile_program(pairs: list[tuple[int, int]], max_len: int) -> AssembledTran
             causal=True,
             mlp_exactness=exactness,
         )
+
+
+def _by_shape_alone(method: Callable, args: Any, keywords: Any, context: Any) -> Any:
+    """Tracr finds its weights' shapes by running a random model, and then zeroes them. Tracing
+    that run gives the same shapes, and spares the seconds that XLA takes to compile it."""
+    if not isinstance(context.module, Transformer) or context.method_name != "__call__":
+        return method(*args, **keywords)
+    with haiku.custom_creator(lambda _next, shape, dtype, _init, _context: np.zeros(shape, dtype)):
+        shapes = jax.eval_shape(lambda: method(*args, **keywords))
+    return jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), shapes)
 
 
 def program(pairs: list[tuple[int, int]], max_len: int) -> rasp.SOp:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from stock import HAS_HOOKED_TRANSFORMER, VOCAB, hugging_face_model, ids_of, seeded, stock_model
+from transformer_lens.model_bridge.sources import build_bridge_from_module
 
 import counterlens as cl
 from counterlens.subjects.binding import bind
@@ -74,15 +75,16 @@ def test_a_scale_that_the_norm_removes_changes_no_share(dyck1, family):
     assert before[:2].sum() == pytest.approx(1, abs=0.05)  # the embedding holds no count
 
 
-def test_heads_whose_patterns_no_hook_reaches_are_refused(dyck1):
-    subject = cl.Subject(hugging_face_model("gptj"), vocab=VOCAB)
-    with pytest.raises(cl.InputError, match=r"never reaches blocks\.0\.attn\.hook_pattern"):
-        cl.heads(subject, dyck1, 50)
-
-
-@pytest.mark.parametrize(("family", "maskable"), [("gpt2", True), ("opt", False)])
+@pytest.mark.parametrize(("family", "maskable"), [("gpt2", True), ("opt", False), ("gptj", False)])
 def test_masking_is_reported_only_where_it_takes_effect(family, maskable):
     vocab = {"(": 3, ")": 4, "[": 5, "]": 6}
     subject = cl.Subject(hugging_face_model(family), vocab=vocab, task="lm")
     heads = cl.heads(subject, "dyck2", cl.language("dyck2").sample(100, max_len=12))
     assert heads.top_attention.notna().all() and heads.top_mask_drop.notna().any() == maskable
+
+
+def test_a_bridge_that_never_reaches_its_patterns_is_refused(dyck1):
+    model = hugging_face_model("opt", attn_implementation="sdpa")
+    bridge = build_bridge_from_module(model, "OPTForCausalLM", hf_config=model.config)
+    with pytest.raises(cl.InputError, match=r"never reaches blocks\.0\.attn\.hook_pattern.*eager"):
+        cl.heads(cl.Subject(bridge, vocab=VOCAB), dyck1, 50)

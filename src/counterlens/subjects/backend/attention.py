@@ -84,7 +84,7 @@ def _is_maskable(backend: "TransformerBackend", pattern: str, z: str) -> bool:
     hooks: Hooks = [(pattern, patterns.append), (pattern, torch.zeros_like), (z, mixed.append)]
     backend.run(backend.trial, hooks)
     if not patterns:
-        raise InputError(f"TransformerLens never reaches {pattern} in this architecture")
+        raise InputError(f"it never reaches {pattern}; load it with attn_implementation='eager'")
     return not mixed[0].any()
 
 

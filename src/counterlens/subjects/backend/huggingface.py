@@ -89,6 +89,7 @@ def bridged(model: Any) -> Backend:
     try:
         with twins.own_random_stream(0):
             shell = copy.deepcopy(model, shared)
+            shell.set_attn_implementation("eager")  # no other gives its patterns
             bridge = build_bridge_from_module(shell, architecture, hf_config=shell.config).eval()
         faithful = agree(model(tokens).logits, bridge(tokens))
     except Exception:  # an adapter that does not fit this model can fail in any way

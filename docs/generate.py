@@ -1,6 +1,6 @@
 """Write the tables of arguments in reference.md from the code's signatures and docstrings.
 
-    python docs/generate.py
+python docs/generate.py
 """
 
 import inspect
@@ -17,7 +17,9 @@ MARKED = re.compile(r"(<!-- arguments of (\w+) -->\n).*?(<!-- end -->)", re.S)
 
 def table(name):
     function = getattr(cl, name)
-    described = {each.arg_name: each.description for each in docstring_parser.parse(function.__doc__).params}
+    described = {
+        each.arg_name: each.description for each in docstring_parser.parse(function.__doc__).params
+    }
     lines = ["| Argument | Default | Meaning |", "| --- | --- | --- |"]
     for parameter in inspect.signature(function).parameters.values():
         has_default = parameter.default not in (parameter.empty, None)

@@ -48,7 +48,9 @@ class Devices(TorchFunctionMode):
         place = _common_place(name, args, kwargs)
         if kwargs.get("device") is not None:
             place, kwargs["device"] = _named(kwargs["device"]), CPU
-        if place != CPU and (name in ("numpy", "__array__") or kwargs.get("generator")):
+        if place.type in ("cuda", "mps") and (
+            name in ("numpy", "__array__") or kwargs.get("generator")
+        ):
             raise TypeError(f"{name} cannot take a tensor on {place} and something on the CPU")
         returned = function(*args, **kwargs)
         if name in ("tensor", "as_tensor") and returned is args[0] and place != _place(args[0]):

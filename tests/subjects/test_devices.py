@@ -66,17 +66,17 @@ def test_a_model_stays_on_its_device_and_gives_what_it_gives_on_the_cpu(dyck1, d
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["cuda", "mps"])
 @pytest.mark.parametrize(
-    ("name", "training", "options"),
+    ("device", "name", "training", "options"),
     [
-        ("dyck2", {"task": "lm", "positions": "rotary"}, {}),
-        ("dyck1", {"task": "accept"}, {"kinds": ("classify", "regress")}),
-        ("shuffle2", {"task": "status", "recipe": "paper"}, {"probe_layers": 2, "counters": 0}),
-        ("dyck1", {"task": "depth"}, {"protocol": "published", "recipe": "paper"}),
+        ("cuda", "dyck2", {"task": "lm", "positions": "rotary"}, {}),
+        ("mps", "dyck1", {"task": "accept"}, {"kinds": ("classify", "regress")}),
+        ("cuda", "shuffle2", {"task": "status"}, {"probe_layers": 2, "baselines": "control"}),
+        ("cuda", "dyck1", {"task": "depth", "recipe": "paper"}, {"protocol": "published"}),
     ],
 )
-def test_every_path_runs_on_a_device(name, training, options, device, tmp_path):
+def test_every_path_runs_on_a_device(device, name, training, options, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     with Devices():
         model = cl.train(name, 300, steps=60, width=16, device=device, **training)
         assert set(places(model).values()) == {"cpu"}

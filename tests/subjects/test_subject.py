@@ -1,6 +1,6 @@
 import pytest
 import torch
-from stock import VOCAB, hook_count, plant_counter, stock_model
+from stock import VOCAB, byte_tokenizer, hook_count, plant_counter, stock_model
 
 import counterlens as cl
 from counterlens.subjects.binding import bind
@@ -139,3 +139,14 @@ def test_an_edit_that_would_miss_the_stream_is_refused(dyck1):
         pytest.skip("only a bridge's hook_resid_mid is off the stream")
     with pytest.raises(cl.InputError, match=r"edit blocks\.0\.hook_attn_out"):
         cl.edit(subject, dyck1, dyck1.sample(50), hook="blocks.0.hook_resid_mid")
+
+
+@pytest.mark.parametrize("prepends", [True, False])
+def test_a_subject_gets_the_bos_that_the_bare_model_would(dyck1, prepends):
+    model = stock_model(d_vocab=300)
+    model.tokenizer = byte_tokenizer(["(())"] * 5)
+    model.cfg.default_prepend_bos = prepends
+    for given in (model, cl.Subject(model, readout="softmax")):
+        with bind(given, dyck1) as bound:
+            tokens, _ = bound.tokens(dyck1.encode(["(())"]))
+        assert model.tokenizer.convert_ids_to_tokens(tokens[0]) == ["<s>"] * prepends + [*"(())"]

@@ -131,7 +131,7 @@ class Resumed(Rerun):
         if hook in self._stream_hooks:
             # The stream is all that later parts read, so what this block did so far is not needed.
             source = edited = adding(deltas)(source)
-            edits = [(hook, lambda _: edited)]
+            edits = [(hook, lambda values: edited.to(values.device))]
             if layer + 1 == self.backend.n_layers:
                 source = source[:1, :1]  # any one token carries the run as far as the hook
             elif hook.endswith("post"):

@@ -65,7 +65,7 @@ class Errors:
     @property
     def worst(self) -> pd.DataFrame:
         """Strings with their true and decoded depths, most mistakes first."""
-        examples = self.result.examples.merge(self.overall[["counter", "hook"]])
+        examples = self.result.examples.merge(self.overall[["counter", "hook", "probe_layers"]])
         return examples.drop(columns="rank").sort_values(
             "mistakes", ascending=False, kind="stable", ignore_index=True
         )
@@ -132,9 +132,9 @@ def within(found: Examinee, max_length: int | None, max_depth: int | None) -> Ex
         inside &= True if bound is None else sizes <= bound
     if inside.all() or inside.sum() < 2:
         raise InputError(
-            f"{'every' if inside.all() else 'hardly any'} string is within the bound: their lengths "
-            f"run from {corpus.lengths.min()} to {corpus.lengths.max()}, and their greatest "
-            f"depths from {depths.min()} to {depths.max()}"
+            f"{'every' if inside.all() else 'hardly any'} string is within the bound: their "
+            f"lengths run from {corpus.lengths.min()} to {corpus.lengths.max()}, and their "
+            f"greatest depths from {depths.min()} to {depths.max()}"
         )
     trace = found.trace.select(np.argsort(~inside, kind="stable"))
     return replace(found, trace=trace, n_test=int((~inside).sum()))
@@ -251,7 +251,12 @@ def _pick_examples(probes: Sequence[tuple[Probed, Key]]) -> list[np.ndarray]:
 
 def _examples(probed: Probed, best: Key, picked: Sequence[np.ndarray]) -> Iterator[dict[str, Any]]:
     corpus = probed.plan.corpus
-    for key in (Key(hook, best.question) for hook in probed.hooks):
+    sizes = [
+        question
+        for question in probed.plan.questions
+        if (question.labels, question.kind) == (best.question.labels, best.question.kind)
+    ]
+    for key in (Key(hook, question) for question in sizes for hook in probed.hooks):
         for rank, places in enumerate(picked):
             rows = probed.plan.scored[places]
             truth, decoded = (

@@ -1,4 +1,3 @@
-import math
 from itertools import product
 from pathlib import Path
 
@@ -116,5 +115,7 @@ def test_the_shipped_study_is_a_full_grid():
     assert list(grid.places[0].axes)[:2] == ["language", "seed"]
     assert grid.places[0].cell.intervene is not None
     values = [{place.axes[axis] for place in grid.places} for axis in grid.places[0].axes]
-    assert {tuple(place.axes.values()) for place in grid.places} == set(product(*values))
-    assert len(grid.places) == math.prod(map(len, values)) > 100
+    every = [dict(zip(grid.places[0].axes, cell, strict=True)) for cell in product(*values)]
+    possible = [cell for cell in every if cell["bos"] or cell["task"] != "lm"]
+    assert len(grid.places) == len(possible) > 100
+    assert all(place.axes in possible for place in grid.places)

@@ -124,13 +124,14 @@ class ModuleBackend(Backend):
 
     def _usual_hooks(self) -> list[str]:
         """The model's hook points if it has any, or else its parts and layers; less those that
-        repeat an earlier one, or are the answer already."""
+        only hand on the output of one inside them, or are the answer already."""
         seen = self._outputs(self.trial)
         usable = [name for name in self.shapes if not _is_answer(seen[name], seen[_LOGITS])]
         points = [name for name in usable if type(self._submodules[name]).__name__ == "HookPoint"]
         distinct: list[str] = []
         for name in points or list(filter(self._is_part, usable)) or usable or self.shapes:
-            if not any(seen[name].equal(seen[other].to(seen[name].device)) for other in distinct):
+            inner = (seen[other] for other in distinct if other.startswith(f"{name}."))
+            if not any(values.to(seen[name].device).equal(seen[name]) for values in inner):
                 distinct.append(name)
         if not distinct:
             raise InputError(

@@ -38,6 +38,8 @@ MEMORY = 6
 REFRESH_EVERY = 6
 # How many weights each Hessian in turn covers. A slow descent gets a dearer, better one.
 HESSIAN_SIZES = (800, 800, 800, 800, 800, 1200, 1200, 1600)
+# On fewer rows than this a step costs less than a Hessian, and those of half the size pay better.
+FEW_ROWS = 8192
 DAMPING = 0.05
 # A line search ends where the slope is less than this share of what it was at the start.
 FLAT_ENOUGH = 0.5
@@ -113,6 +115,7 @@ class Objective:
                 damping = DAMPING * max(_dot(gradient, untie @ gradient), 0) ** 0.5
                 ties = (RIDGE + damping) * self.ties
                 size = HESSIAN_SIZES[min(index // REFRESH_EVERY, len(HESSIAN_SIZES) - 1)]
+                size = size // 2 if len(rows.data) < FEW_ROWS else size
                 curvature = Curvature(rows, probabilities, self.discriminant, ties, size)
             direction = _direction(gradient, history, curvature)
             slope = _dot(gradient, direction)

@@ -1,8 +1,9 @@
 """Fitting probes on samples that grow, so that a model is run only on the strings that help."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,8 +18,10 @@ from counterlens.analysis.split import Indices
 from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import Probe, predict
 from counterlens.progress import track
+from counterlens.side_by_side import side_by_side
 
 Values = Float[Tensor, "row feature"]
+_WAVE_NUMBERS = 60_000_000
 
 
 class Inputs(Protocol):
@@ -119,33 +122,64 @@ def _grow(
             [validation, fold.fit.rows if size >= plan.all_strings else fold.fit.first(size)]
         )
         n_choosing = len(fold.validation.first(plan.choosing_strings))
-        latest: dict[Question, Probe] = {}  # at the hook before
-        for hook, values in track(
-            inputs.at(rows, list(by_hook)), f"{size:,} strings", len(by_hook)
-        ):
-            sample = _Sample(rows, values, n_choosing, len(validation), plan.options.seed)
-            asked = {question: curves[Key(hook, question)] for question in by_hook[hook]}
-            starts = {q: curve[-1].probe if curve else latest.get(q) for q, curve in asked.items()}
-            latest = sample.fit({q: q.labels for q in asked}, starts)
-            for question, probe in latest.items():
-                asked[question].append(Fit(size, probe, sample.validate(question, probe)))
-            ended = {
-                question: controls[question.labels]
-                for question, curve in asked.items()
-                if question in plan.questions
-                and question.labels in controls
-                and not next_size(Key(hook, question), curve)
-            }
-            for question, probe in sample.fit(ended, {}).items():
-                asked[question][-1].control = probe
+        sample_of = partial(_Sample, rows, n_choosing, len(validation), plan.options.seed)
+        grow = partial(_grow_at, plan, curves, next_size, controls, by_hook, size)
+        recorded = track(inputs.at(rows, list(by_hook)), f"{size:,} strings", len(by_hook))
+        before: Mapping[Question, Probe] = {}  # at the last hook of the wave before
+        for wave in _waves(recorded):
+            jobs = [partial(grow, hook, sample_of(values), before) for hook, values in wave]
+            before = side_by_side(jobs)[-1]
+            del wave, jobs  # before the next is recorded
     return curves
+
+
+def _grow_at(
+    plan: Plan,
+    curves: Mapping[Key, Curve],
+    next_size: NextSize,
+    controls: Mapping[Labels, Labels],
+    due: Mapping[str, Sequence[Question]],
+    size: int,
+    hook: str,
+    sample: "_Sample",
+    before: Mapping[Question, Probe],
+) -> dict[Question, Probe]:
+    """Add a fit to each of one hook's curves that is due, and a control to those that end."""
+    asked = {question: curves[Key(hook, question)] for question in due[hook]}
+    starts = {q: curve[-1].probe if curve else before.get(q) for q, curve in asked.items()}
+    probes = sample.fit({q: q.labels for q in asked}, starts)
+    for question, probe in probes.items():
+        asked[question].append(Fit(size, probe, sample.validate(question, probe)))
+    ended = {
+        question: controls[question.labels]
+        for question, curve in asked.items()
+        if question in plan.questions
+        and question.labels in controls
+        and not next_size(Key(hook, question), curve)
+    }
+    for question, probe in sample.fit(ended, {}).items():
+        asked[question][-1].control = probe
+    return probes
+
+
+def _waves(recorded: Iterable[tuple[str, Values]]) -> Iterator[list[tuple[str, Values]]]:
+    """Hooks to fit side by side: as many pairs as take little memory, and on a GPU one hook."""
+    wave: list[tuple[str, Values]] = []
+    for hook, values in recorded:
+        wave.append((hook, values))
+        is_full = len(wave) % 2 == 0 and (len(wave) + 2) * values.numel() > _WAVE_NUMBERS
+        if is_full or not values.is_cpu:
+            yield wave
+            wave = []
+    if wave:
+        yield wave
 
 
 class _Sample:
     """One hook's values at the validation rows and then at the rows to fit on."""
 
     def __init__(
-        self, rows: Indices, values: Values, n_choosing: int, n_validation: int, seed: int
+        self, rows: Indices, n_choosing: int, n_validation: int, seed: int, values: Values
     ) -> None:
         self._rows, self._values, self._seed = rows, values, seed
         self._choosing, self._validation = slice(n_choosing), slice(n_validation)

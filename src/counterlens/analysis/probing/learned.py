@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -45,6 +46,11 @@ class Comparison:
     curves: dict[TwinSource, list[Curve]] = field(default_factory=lambda: defaultdict(list))
 
 
+class _Verdict(NamedTuple):
+    learned: bool | None
+    reason: str
+
+
 def compare_with_twins(
     plan: Plan,
     model: BoundModel,
@@ -75,17 +81,21 @@ def compare_with_twins(
             for key, curve in curves.items():
                 found[key].curves[source].append(curve)
                 sizes[key] = curve[-1].strings if index == 0 else sizes[key]
-            if index + 1 in LOOKS or index + 1 == last:
-                look = partial(_look, plan, own, found, source, tests)
-                undecided = {key for key in undecided if not look(key, last=index + 1 == last)}
-                # One yes settles a target's verdict, and its other hooks get no twins of their own.
-                settled = {
-                    _family(key) for key in tests if found[key].learned and key not in undecided
-                }
-                if index + 1 > FIRST_LOOK:
-                    undecided = {
-                        k for k in undecided if not (_family(k) in settled and look(k, last=True))
-                    }
+            if index + 1 not in LOOKS and index + 1 != last:
+                continue
+            look = partial(_look, plan, own, found, source, tests)
+            verdicts = {key: v for key in undecided if (v := look(key, last=index + 1 == last))}
+            # One yes settles a target. Its other hooks are then judged as at the last look, though
+            # only a yes is taken from so few twins as the first look has.
+            said_yes = {key for key in tests if found[key].learned and key not in undecided}
+            settled = {_family(k) for k in said_yes | {k for k, v in verdicts.items() if v.learned}}
+            for key in undecided - set(verdicts):
+                verdict = look(key, last=True) if _family(key) in settled else None
+                if verdict and (verdict.learned or index + 1 > FIRST_LOOK):
+                    verdicts[key] = verdict
+            for key, verdict in verdicts.items():
+                found[key].learned, found[key].reason = verdict
+            undecided -= set(verdicts)
     return found
 
 
@@ -131,40 +141,37 @@ def _look(
     key: Key,
     *,
     last: bool,
-) -> bool:
-    """Whether this source has settled the key. If so, the verdict is written into `comparisons`."""
+) -> _Verdict | None:
+    """What this source's twins say of the key; None while more are needed."""
     found, tests = comparisons[key], shared[key]
     errors = {s: [_log_error(plan, key, c) for c in curves] for s, curves in found.curves.items()}
     error, twins = _log_error(plan, key, own[key]), errors[source]
     # A checkpoint or two have no spread of their own, and borrow that of the fresh twins.
     spread_from = max(errors.values(), key=len) if source.count else twins
     if not np.isfinite([error, *twins]).all():
-        found.learned, found.reason = (
+        return _Verdict(
             None,
             "The target hardly varies in the strings that twins are scored on; give more strings.",
         )
-    elif len(spread_from) < FIRST_LOOK:
-        found.learned = None
-        found.reason = (
+    if len(spread_from) < FIRST_LOOK:
+        return _Verdict(
+            None,
             f"There are too few untrained twins to show their spread; give {FIRST_LOOK} or more, "
-            "or a function from a seed to a fresh model, as Subject(model, untrained=...)."
+            "or a function from a seed to a fresh model, as Subject(model, untrained=...).",
         )
-    elif (verdict := decide(error, twins, tests, last, spread_from)) is None:
-        return False
-    elif not verdict:
-        found.learned = False
-        perfect_would_fail = last and not decide(
-            np.log(_ERROR_FLOOR), twins, tests, last, spread_from
+    if (learned := decide(error, twins, tests, last, spread_from)) is None:
+        return None
+    perfect_would_fail = last and not decide(np.log(_ERROR_FLOOR), twins, tests, last, spread_from)
+    if not learned and (
+        np.mean(twins) < np.log(_ERROR_FLOOR + _NO_ROOM)
+        or (perfect_would_fail and error < min(twins))
+    ):
+        return _Verdict(
+            None,
+            "Untrained twins give the target away almost perfectly, or vary too much, so no "
+            "model could stand out; longer or deeper strings may tell them apart.",
         )
-        if np.mean(twins) < np.log(_ERROR_FLOOR + _NO_ROOM) or (
-            perfect_would_fail and error < min(twins)
-        ):
-            found.learned = None
-            found.reason = (
-                "Untrained twins give the target away almost perfectly, or vary too much, so no "
-                "model could stand out; longer or deeper strings may tell them apart."
-            )
-    return True
+    return _Verdict(learned, "")
 
 
 def _log_error(plan: Plan, key: Key, curve: Curve) -> float:

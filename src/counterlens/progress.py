@@ -17,8 +17,11 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 def shown() -> Iterator[None]:
     """Draw bars on standard error, if that is a terminal."""
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as display:
-        token = _display.set(display if console.is_terminal else None)
+    if not console.is_terminal:
+        yield
+        return
+    with Progress(console=console, transient=True) as display:
+        token = _display.set(display)
         try:
             yield
         finally:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from importlib.metadata import version
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -220,7 +221,9 @@ def test_names_and_long_symbols_stay_whole_and_stay_text(visit, small, full):
     assert all(left["right"] < right["left"] for left, right in pairwise(boxes))
 
     picture = ElementTree.parse(download(page, page.locator("#hooks .svg")).path()).getroot()
-    assert {NAME, "shuffle2", "0 mid"} <= set(picture.itertext())
+    # plotly 5's own export decodes a written-out entity once more; it is still only text.
+    saved = NAME.replace("&amp;", "&") if version("plotly").startswith("5.") else NAME
+    assert {saved, "shuffle2", "0 mid"} <= set(picture.itertext())
     scores = download(page, page.locator("[data-csv=scores]")).path()
     assert pd.read_csv(scores).model[0] == f"'{NAME}"
 

@@ -152,10 +152,11 @@ class View:
         """By language and number. A counter that is called just "depth" needs no name."""
         columns = self.result.scores[["language", "counter", "counter_name"]]
         named = columns.sort_values("counter_name", na_position="first").drop_duplicates()
-        return {
+        names = {
             (language, counter): f"counter {counter}" if pd.isna(name) else name
-            for language, counter, name in named.replace({"counter_name": {"depth": ""}}).to_numpy()
+            for language, counter, name in named.to_numpy()
         }
+        return {key: "" if name == "depth" else name for key, name in names.items()}
 
     def counter_name(self, row: Row) -> str:
         return self.counter_names.get((row["language"], row["counter"]), "")

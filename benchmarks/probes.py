@@ -121,7 +121,8 @@ def ours(inputs, labels, kind):
 def linear(inputs, depths, test_inputs, test_depths) -> Row:
     ours_s, probes = timed(lambda: ours(inputs, depths, "classify"), repeats=5)
     accuracy = float((predict(probes, test_inputs)[:, 0] == test_depths).double().mean())
-    theirs_s, oracle = timed(lambda: careful_classifier().fit(inputs.numpy(), depths.numpy()))
+    exact = inputs.double().numpy()  # in float32 it meets a singular Hessian, and stops short
+    theirs_s, oracle = timed(lambda: careful_classifier().fit(exact, depths.numpy()))
     theirs = oracle.score(test_inputs.numpy(), test_depths.numpy())
     note = "Shuffle-2 depth from the default model's last layer; both sides' whitening is timed."
     work, against = f"A linear probe, {ROWS:,} rows", "`newton-cholesky` on whitened rows"

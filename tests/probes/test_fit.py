@@ -210,3 +210,13 @@ def test_arguments_that_do_not_match_are_refused():
         fit_probes(data, data, "classify", 1, "fast", 0, starts=[None, None])
     with pytest.raises(InputError, match=r"\(3, 1\), and the validation rows \(2, 1\)"):
         fit_probes(data, ProbeData(data.inputs[:, :2], data.labels), "classify", 1, "fast", 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_layered_regression_reads_values_that_few_rows_have(seed):
+    """As in Tracr's one-hot depth: whitening throws the deepest rows a long way out."""
+    depths = torch.cat([torch.arange(400_000) % 4, torch.arange(4, 20)])
+    inputs = nn.functional.one_hot(depths).float()
+    rows = ProbeData(inputs, depths[:, None]), ProbeData(inputs[:100], depths[:100, None])
+    (probe,) = fit_probes(*rows, "regress", 2, "fast", seed)
+    assert (probe(torch.eye(20)) - torch.arange(20)).abs().max() < 0.5

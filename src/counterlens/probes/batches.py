@@ -11,7 +11,7 @@ from counterlens.probes.discriminant import USUAL_SHRINKAGE, ClassMeans, Discrim
 from counterlens.probes.growing import SAMPLE_TOLERANCE, pilot_of
 from counterlens.probes.logistic import Objective
 from counterlens.probes.weighted_rows import WeightedRows, evenly_drawn
-from counterlens.probes.whitening import chunk_rows
+from counterlens.probes.whitening import chunk_rows, chunks
 
 BATCH, MIN_BATCH = 640, 128
 # A row is drawn in proportion to this plus the root of a linear classifier's doubt about it.
@@ -32,7 +32,12 @@ class Batches:
         scales = (1 + fit.scarce * USUAL_SHRINKAGE * fit.whitening.raw_penalty).rsqrt()
         self.basis = (fit.whitening.matrix * scales / scales.square().mean().sqrt()).float()
         if targets.is_floating_point():
-            self.prior, self._needs = targets.new_zeros(1), torch.ones_like(targets)
+            # Whitening throws a rare row far out, where one that is never drawn gets a wild answer.
+            reach = [
+                ((c - fit.whitening.mean) @ self.basis).square_().mean(1)
+                for c in chunks(fit.inputs)
+            ]
+            self.prior, self._needs = targets.new_zeros(1), torch.cat(reach).clamp_(min=1)
         else:
             self.prior = (targets.bincount().float() / len(fit)).log()
             self._needs = _doubts(fit, targets, seed).sqrt_().add_(SURE_CHANCE)

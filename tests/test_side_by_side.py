@@ -13,11 +13,13 @@ def restored_threads():
     torch.set_num_threads(before)
 
 
-def test_jobs_share_the_threads_and_give_them_back_after_an_error(restored_threads):
+def test_jobs_share_the_threads_and_leave_the_callers_alone(restored_threads, monkeypatch):
     torch.set_num_threads(2)
-    assert side_by_side([torch.get_num_threads] * 3) == [1, 1, 1]
-    with pytest.raises(ZeroDivisionError):
-        side_by_side([lambda: 1, lambda: 1 / 0])
+    with monkeypatch.context() as patch:
+        patch.delattr(torch, "set_num_threads")  # it would change MKL for the whole process
+        assert side_by_side([torch.get_num_threads] * 3) == [1, 1, 1]
+        with pytest.raises(ZeroDivisionError):
+            side_by_side([lambda: 1, lambda: 1 / 0])
     assert torch.get_num_threads() == 2
 
 

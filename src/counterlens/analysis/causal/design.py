@@ -55,7 +55,9 @@ class Design:
         columns = [counters, counters != 0, *([] if held is None else [held])]
         self._regressors = self.centred(torch.from_numpy(np.hstack(columns)).double())
         gram = self.products(self._regressors)
-        self._inverse = torch.linalg.inv(gram + _RIDGE * torch.eye(gram.shape[1]))
+        # By Cholesky: after `torch.set_num_threads`, MKL's LU can crash on a batch of large ones.
+        factor = torch.linalg.cholesky(gram + _RIDGE * torch.eye(gram.shape[1]))
+        self._inverse = torch.cholesky_inverse(factor)
         rank = gram.shape[1] - _RIDGE * self._inverse.diagonal(dim1=1, dim2=2).sum(1)
         n_cells = np.bincount(strata[np.unique(cells, return_index=True)[1]])
         self._has_spare = (

@@ -1,6 +1,6 @@
 """Whole commands against the same commands at the first release, each in a process of its own.
 
-It takes about twenty minutes, most of them the first release's. It needs a git checkout.
+It takes about half an hour, most of it distilgpt2's. It needs a git checkout.
 """
 
 import os

@@ -23,10 +23,11 @@ def test_jobs_share_the_threads_and_leave_the_callers_alone(restored_threads, mo
     assert torch.get_num_threads() == 2
 
 
-def test_hooks_fitted_side_by_side_score_as_those_fitted_in_turn(restored_threads, trained_dyck1):
-    found = []
-    for threads in (1, 2):
-        torch.set_num_threads(threads)
-        result = cl.probe(trained_dyck1, "dyck1", 600, probe_layers=(1, 2))
-        found.append(result.scores[["hook", "score", "control", "untrained", "learned"]])
-    pd.testing.assert_frame_equal(*found, atol=0.01)
+def test_hooks_fitted_side_by_side_score_exactly_as_those_fitted_in_turn(
+    restored_threads, monkeypatch, trained_dyck1
+):
+    torch.set_num_threads(1)  # every product is then rounded alike, and only the workers differ
+    in_turn = cl.probe(trained_dyck1, "dyck1", 600, probe_layers=(1, 2))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    together = cl.probe(trained_dyck1, "dyck1", 600, probe_layers=(1, 2))
+    pd.testing.assert_frame_equal(in_turn.scores, together.scores, check_exact=True)

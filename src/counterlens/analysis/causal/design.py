@@ -166,7 +166,7 @@ class Design:
         self, counter: int, target: CausalTarget
     ) -> Float[Tensor, "stratum regressor"]:
         if (counter, target) not in self._weights:
-            others = [other for other in np.flatnonzero(self.linked[counter]) if other != counter]
+            others = [int(k) for k in np.flatnonzero(self.linked[counter]) if k != counter]
             out = [*others, *(self.n_counters + other for other in others)]
             out += [counter] if target == "nonzero" else []
             row, block = self._inverse[:, self._column(counter, target)], self._inverse[:, out]

@@ -21,12 +21,11 @@ from counterlens.plots.wording import (
     with_interval,
 )
 from counterlens.results.summary import CANNOT_TELL
-from counterlens.results.verdicts import FORMS, best_probe
+from counterlens.results.verdicts import ERROR_FLOOR, FORMS, best_probe
 from counterlens.subjects.backend.names import short_name
 
 _PROBE = ("target", "kind", "probe_layers")
 _TICKS = {"yes": " ✓", "no": "", CANNOT_TELL: " ?"}
-_ERROR_FLOOR = 0.002  # gives a perfect score a place on a logarithmic scale of errors
 _SMALL_SAMPLES = 2  # the first points of a learning curve, on which `learned` is decided
 
 
@@ -134,7 +133,7 @@ def _stretched(plot: Plot) -> Plot:
     """Scores on the scale that `learned` compares them on, that of the logarithm of the error."""
 
     def errors(scores: Iterable[float | None]) -> list[float | None]:
-        return [None if score is None else 1 - score + _ERROR_FLOOR for score in scores]
+        return [None if score is None else 1 - score + ERROR_FLOOR for score in scores]
 
     ticks = [0, 0.5, 0.8, 0.9, 0.95, 0.98, 0.99, 1]
     yaxis = {
@@ -142,7 +141,7 @@ def _stretched(plot: Plot) -> Plot:
         "type": "log",
         "tickvals": errors(ticks),
         "ticktext": list(map(str, ticks)),
-        "range": [math.log10(1 - plot.yaxis["range"][0]), math.log10(0.85 * _ERROR_FLOOR)],
+        "range": [math.log10(1 - plot.yaxis["range"][0]), math.log10(0.85 * ERROR_FLOOR)],
     }
     traces = [trace | {"y": errors(trace["y"])} for trace in plot.traces]
     return replace(plot, traces=traces, yaxis=yaxis, left=56)

@@ -10,6 +10,8 @@ from counterlens.results.format_1 import NO_REASON
 from counterlens.results.tables import COUNT, REAL, SCHEMAS, TEXT, VERDICT, typed
 
 MARGIN = 0.02  # by which a probe must beat a baseline
+# Added to an error before its logarithm, so that one wrong row in a thousand cannot decide.
+ERROR_FLOOR = 0.002
 CLEAR_EFFECT = 0.4  # of an edit, from which its failing a test is no evidence against use
 FORMS = ("depth", "depth_per_position", "nonzero")  # of a counter, from most to least exact
 VERDICTS = ("readable", "learned", "used")

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from counterlens.analysis.causal.design import Design
 from counterlens.analysis.causal.editor import Editor
-from counterlens.analysis.causal.sample import EditSample, Values
+from counterlens.analysis.causal.sample import EditSample
 from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
 from counterlens.analysis.split import Indices
 from counterlens.exceptions import InputError
@@ -23,6 +23,7 @@ from counterlens.public import public
 from counterlens.subjects.backend.generation import current_step
 from counterlens.subjects.backend.transformer import check_one_function_edits
 from counterlens.subjects.bound import BoundModel
+from counterlens.subjects.recording import Values
 
 Deltas = Callable[[Indices, Values], Values]  # from positions and their activations
 

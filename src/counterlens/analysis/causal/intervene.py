@@ -14,7 +14,7 @@ from counterlens.analysis.causal.editor import Editor
 from counterlens.analysis.causal.effect import Effect
 from counterlens.analysis.causal.following import Following
 from counterlens.analysis.causal.pairs import Pairing
-from counterlens.analysis.causal.sample import EditSample, Values
+from counterlens.analysis.causal.sample import EditSample
 from counterlens.analysis.causal.trials import AtOneToken, Everywhere, Trial, Verdict
 from counterlens.analysis.examinee import AnyLanguage, Examinee, Strings, examinee
 from counterlens.analysis.probing.targets import check_targets
@@ -28,6 +28,7 @@ from counterlens.results.tables import table
 from counterlens.subjects.backend.rerun import Rerun
 from counterlens.subjects.backend.resume import rerun_for
 from counterlens.subjects.bound import OUTPUTS
+from counterlens.subjects.recording import Values
 
 Test = tuple[CausalTarget, Method]
 _INERT = Verdict(None, "Token and position fix the activations at this hook; edit a later one.")

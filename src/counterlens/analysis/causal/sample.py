@@ -14,8 +14,7 @@ from counterlens.analysis.split import Indices
 from counterlens.languages.corpus import Corpus
 from counterlens.languages.trace import Trace
 from counterlens.subjects.bound import OUTPUTS
-
-Values = Float[Tensor, "row feature"]
+from counterlens.subjects.recording import Values
 
 
 @dataclass(frozen=True)

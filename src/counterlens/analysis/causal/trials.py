@@ -14,12 +14,13 @@ from counterlens.analysis.causal.editor import PLACEBOS, Editor
 from counterlens.analysis.causal.effect import Effect
 from counterlens.analysis.causal.following import Following
 from counterlens.analysis.causal.pairs import MIN_STRINGS
-from counterlens.analysis.causal.sample import EditSample, Values
+from counterlens.analysis.causal.sample import EditSample
 from counterlens.analysis.recognition import right_at
 from counterlens.analysis.split import Indices
 from counterlens.options import CausalTarget, Method
 from counterlens.results.verdicts import CLEAR_EFFECT
 from counterlens.subjects.backend.rerun import Rerun
+from counterlens.subjects.recording import Values
 
 _MOST_SPILL = 0.5
 _HARDLY_DEPENDS, _CLEARLY_DEPENDS = 0.25, 0.6  # on the scale of `natural_change`

@@ -8,8 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
-from jaxtyping import Float, Shaped
-from torch import Tensor
+from jaxtyping import Shaped
 
 from counterlens.analysis.probing.plan import Plan, Question, RowFold
 from counterlens.analysis.probing.scoring import measure
@@ -19,8 +18,8 @@ from counterlens.probes.fit import ProbeData, fit_probes
 from counterlens.probes.probe import Probe, predict
 from counterlens.progress import track
 from counterlens.side_by_side import side_by_side
+from counterlens.subjects.recording import Values
 
-Values = Float[Tensor, "row feature"]
 _WAVE_NUMBERS = 60_000_000
 
 

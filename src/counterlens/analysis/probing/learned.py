@@ -21,6 +21,7 @@ from counterlens.analysis.probing.scoring import measure
 from counterlens.analysis.probing.targets import Labels
 from counterlens.options import Kind
 from counterlens.progress import track
+from counterlens.results.verdicts import ERROR_FLOOR
 from counterlens.subjects.backend.twins import TwinSource
 from counterlens.subjects.binding import bind_twin
 from counterlens.subjects.bound import BoundModel
@@ -30,7 +31,6 @@ from counterlens.subjects.recording import Recording
 # The levels add up to 5%, and giving up early can only make a false yes rarer.
 LOOKS = {3: (0.004, 0.5), 5: (0.021, 1.5), 12: (0.025, np.inf)}
 FIRST_LOOK, LAST_LOOK = min(LOOKS), max(LOOKS)
-_ERROR_FLOOR = 0.002  # keeps one wrong row in a thousand from deciding
 _NO_ROOM = 0.004  # twins' error under which no model could stand out
 _LEAST_SPREAD = 0.04  # a few twins can agree by chance, more closely than their error is known
 _LEVELLED_OFF = 0.01  # for `untrained`, which varies by more than this from twin to twin
@@ -161,9 +161,9 @@ def _look(
         )
     if (learned := decide(error, twins, tests, last, spread_from)) is None:
         return None
-    perfect_would_fail = last and not decide(np.log(_ERROR_FLOOR), twins, tests, last, spread_from)
+    perfect_would_fail = last and not decide(np.log(ERROR_FLOOR), twins, tests, last, spread_from)
     if not learned and (
-        np.mean(twins) < np.log(_ERROR_FLOOR + _NO_ROOM)
+        np.mean(twins) < np.log(ERROR_FLOOR + _NO_ROOM)
         or (perfect_would_fail and error < min(twins))
     ):
         return _Verdict(
@@ -176,7 +176,7 @@ def _look(
 
 def _log_error(plan: Plan, key: Key, curve: Curve) -> float:
     scores = np.array([twin_score(plan, key, fit) for fit in curve[: len(plan.small_samples)]])
-    return float(np.log((1 - scores).clip(0, 1) + _ERROR_FLOOR).mean())
+    return float(np.log((1 - scores).clip(0, 1) + ERROR_FLOOR).mean())
 
 
 def _next_size(
